@@ -1,0 +1,1 @@
+"""Crop maps and hectares from drone hyperspectral flights."""

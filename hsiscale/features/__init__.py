@@ -1,0 +1,1 @@
+"""Per-pixel spectral arithmetic, projections and Gabor filtering."""

@@ -1,0 +1,50 @@
+"""How big a grid's pixels are on the ground, and where they lie on another grid's map."""
+
+import math
+
+from affine import Affine
+from pyproj import CRS, Transformer
+
+from hsiscale.grid import Grid
+
+
+def pixel_area_m2(grid: Grid, row: float, col: float) -> float | None:
+    """The true ground area of the pixel at (row, col), or None if the grid doesn't tell."""
+    if grid.transform is None or grid.crs_wkt is None:
+        return grid.pixel_size_m and grid.pixel_size_m**2
+    crs = CRS.from_wkt(grid.crs_wkt)
+    ellipsoid = crs.get_geod()
+    if ellipsoid is None:  # a local survey grid: flat, in its own unit
+        return abs(grid.transform.determinant) * crs.axis_info[0].unit_conversion_factor ** 2
+    # The area of one centimetre-sized pixel would drown in the geodesic's rounding.
+    half = 8
+    corners = [(-half, -half), (half, -half), (half, half), (-half, half)]
+    x, y = zip(*(grid.transform * (col + right, row + down) for right, down in corners), strict=True)
+    lon, lat = Transformer.from_crs(crs, crs.geodetic_crs, always_xy=True).transform(x, y)
+    area = abs(ellipsoid.polygon_area_perimeter(lon, lat)[0]) / (2 * half) ** 2
+    return area if math.isfinite(area) else None
+
+
+def resolution_m(grid: Grid) -> float | None:
+    """The side of a square as large as the grid's central pixel."""
+    area = pixel_area_m2(grid, grid.height / 2, grid.width / 2)
+    return math.sqrt(area) if area else None
+
+
+def pixels_to_pixels(source: Grid, target: Grid) -> Affine:
+    """Map (column, row) of one georeferenced grid to another's.
+
+    Exact within one CRS. Across two it is the tangent at the source's centre, which is off by far
+    less than a pixel over the extent of a flight.
+    """
+    assert source.transform is not None and target.transform is not None
+    if source.crs_wkt == target.crs_wkt:
+        return ~target.transform * source.transform
+    reproject = Transformer.from_crs(source.crs_wkt, target.crs_wkt, always_xy=True).transform
+    col, row, step = source.width / 2, source.height / 2, 64
+    (x, y), (x_right, y_right), (x_down, y_down) = (
+        ~target.transform * reproject(*(source.transform * point))
+        for point in ((col, row), (col + step, row), (col, row + step))
+    )
+    tangent = Affine(x_right - x, x_down - x, x, y_right - y, y_down - y, y)
+    return tangent * Affine.scale(1 / step) * Affine.translation(-col, -row)

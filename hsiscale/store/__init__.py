@@ -1,0 +1,1 @@
+"""Cubes, results and models: the only code that knows what hsiscale keeps on disk."""

@@ -1,0 +1,1 @@
+"""Recipes, splits, sampling and the loop. Takes arrays and callables, never paths."""

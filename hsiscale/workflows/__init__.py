@@ -1,0 +1,1 @@
+"""Each workflow is one command, written as a short list of steps."""
