@@ -19,7 +19,9 @@ def pixel_area_m2(grid: Grid, row: float, col: float) -> float | None:
     # The area of one centimetre-sized pixel would drown in the geodesic's rounding.
     half = 8
     corners = [(-half, -half), (half, -half), (half, half), (-half, half)]
-    x, y = zip(*(grid.transform * (col + right, row + down) for right, down in corners), strict=True)
+    x, y = zip(
+        *(grid.transform @ (col + right, row + down) for right, down in corners), strict=True
+    )
     lon, lat = Transformer.from_crs(crs, crs.geodetic_crs, always_xy=True).transform(x, y)
     area = abs(ellipsoid.polygon_area_perimeter(lon, lat)[0]) / (2 * half) ** 2
     return area if math.isfinite(area) else None
@@ -39,12 +41,12 @@ def pixels_to_pixels(source: Grid, target: Grid) -> Affine:
     """
     assert source.transform is not None and target.transform is not None
     if source.crs_wkt == target.crs_wkt:
-        return ~target.transform * source.transform
+        return ~target.transform @ source.transform
     reproject = Transformer.from_crs(source.crs_wkt, target.crs_wkt, always_xy=True).transform
     col, row, step = source.width / 2, source.height / 2, 64
     (x, y), (x_right, y_right), (x_down, y_down) = (
-        ~target.transform * reproject(*(source.transform * point))
+        ~target.transform @ reproject(*(source.transform @ point))
         for point in ((col, row), (col + step, row), (col, row + step))
     )
     tangent = Affine(x_right - x, x_down - x, x, y_right - y, y_down - y, y)
-    return tangent * Affine.scale(1 / step) * Affine.translation(-col, -row)
+    return tangent @ Affine.scale(1 / step) @ Affine.translation(-col, -row)

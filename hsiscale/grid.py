@@ -132,7 +132,7 @@ class Grid:
     def part(self, window: Window) -> "Grid":
         """The grid of one window of this scene."""
         shift = Affine.translation(window.col, window.row)
-        transform = None if self.transform is None else self.transform * shift
+        transform = None if self.transform is None else self.transform @ shift
         return Grid(window.height, window.width, transform, self.crs_wkt, self.pixel_size_m)
 
     def to_json(self) -> dict[str, Any]:
