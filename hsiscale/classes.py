@@ -3,6 +3,7 @@
 import colorsys
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
+from enum import IntEnum
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +20,15 @@ _PALETTE = (
     "#f032e6", "#469990", "#9a6324", "#fabed4", "#000075", "#aaffc3", "#800000", "#dcbeff",
     "#808000", "#ffd8b1", "#1b5e20", "#607d8b",
 )  # fmt: skip
+
+
+class Split(IntEnum):
+    """What a pixel's label may be used for."""
+
+    NONE = 0
+    TRAIN = 1
+    VALIDATION = 2
+    TEST = 3
 
 
 def default_color(class_id: int) -> str:
