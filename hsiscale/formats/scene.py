@@ -1,6 +1,6 @@
 """The one type that every cube format gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from hsiscale.bands import Bands
 from hsiscale.grid import PATCH, Grid, Window
 from hsiscale.location import Location
+
+Categories = dict[int, tuple[str | None, str | None]]
 
 
 class PixelReader(Protocol):
@@ -28,6 +30,8 @@ class Scene:
     `location` is what messages name, and `files` is all that its values and meaning come from.
     `acquired` is an ISO 8601 date or time. `read_shape` is the (height, width), in multiples of
     96, of the windows that are cheapest to read while keeping memory bounded.
+    `categories` maps the values of a classified image to their names and '#rrggbb' colours.
+    `notes` are sentences for the user on what was left out or assumed.
     """
 
     location: Location
@@ -38,6 +42,8 @@ class Scene:
     read: PixelReader
     acquired: str | None = None
     read_shape: tuple[int, int] = (PATCH, PATCH)
+    categories: Categories = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -49,3 +55,18 @@ class SceneOptions:
     band_axis: int | None = None
     pixel_size_m: float | None = None
     date: str | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a format's `open_file` is asked for, once the options have been checked.
+
+    `band_count` is the length of the user's wavelength list, which replaces the file's own.
+    `unplaced` accepts a scene without its georeferencing, where that cannot be honoured.
+    """
+
+    single_band: bool = False
+    variable: str | None = None
+    band_axis: int | None = None
+    band_count: int | None = None
+    unplaced: bool = False

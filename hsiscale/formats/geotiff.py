@@ -1,0 +1,173 @@
+"""GeoTIFF, and PNG for label images, through GDAL.
+
+GDAL is told the driver, since a VRT named .tif could read other files and URLs. It sees the one
+file and no other, so it neither trusts nor writes an .aux.xml.
+"""
+
+import contextlib
+import threading
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import numpy as np
+import rasterio
+from numpy.typing import NDArray
+from rasterio.enums import ColorInterp, Interleaving, MaskFlags
+from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
+from rasterio.io import DatasetReader
+
+from hsiscale.bands import Bands
+from hsiscale.errors import InputError
+from hsiscale.formats import chunked, limits, placement, vendors, wavelengths
+from hsiscale.formats.raw import reading
+from hsiscale.formats.scene import Categories, Request, Scene
+from hsiscale.grid import Grid, Window
+from hsiscale.location import Location
+
+_SETTINGS = {
+    "GDAL_PAM_ENABLED": "NO",
+    "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
+    "GDAL_CACHEMAX": 2 * limits.WINDOW_BYTES,
+    "GTIFF_IGNORE_READ_ERRORS": "NO",
+}
+_COLOURS = {ColorInterp.red, ColorInterp.green, ColorInterp.blue}
+# Warning filters belong to the whole process, so threads take turns at changing them.
+_OPENING = threading.Lock()
+
+
+@contextlib.contextmanager
+def _dataset(location: Location) -> Iterator[DatasetReader]:
+    """Closing a dataset frees its cached blocks, and no two threads ever share one."""
+
+    def only_this_file(path: str, mode: str = "rb") -> BinaryIO:
+        if path != location.name:
+            raise FileNotFoundError(path)
+        return location.open()
+
+    driver, kind = ("PNG", "a PNG image") if location.suffix == ".png" else ("GTiff", "a GeoTIFF")
+    path, opener = (location.path, None) if location.is_local else (location.name, only_this_file)
+    with reading(location, kind, RasterioError, CRSError, UnicodeError), rasterio.Env(**_SETTINGS):
+        with _OPENING, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+            dataset = rasterio.open(path, driver=driver, opener=opener)
+        with dataset:
+            yield dataset
+
+
+@dataclass(frozen=True)
+class TiffReader:
+    """Pixels that an alpha band or a mask hides are read as `fill`, in every band."""
+
+    location: Location
+    indexes: tuple[int, ...]
+    alpha: int | None
+    masked: bool
+    mask_file: Location | None
+    fill: float
+
+    def __call__(self, window: Window, bands: slice = slice(None)) -> NDArray[Any]:  # noqa: B008, RUF100
+        ranges = ((window.row, window.bottom), (window.col, window.right))
+        with _dataset(self.location) as dataset:
+            values = dataset.read(self.indexes[bands], window=ranges).transpose(1, 2, 0)
+            if self.alpha:
+                values[dataset.read(self.alpha, window=ranges) == 0] = self.fill
+            if self.masked:
+                values[dataset.read_masks(1, window=ranges) == 0] = self.fill
+        if self.mask_file:
+            with _dataset(self.mask_file) as mask:
+                values[mask.read(1, window=ranges) == 0] = self.fill
+        return values
+
+
+def holds_cube(location: Location) -> bool:
+    """Grey and colour pictures are not cubes."""
+    if location.suffix == ".png":
+        return False
+    with _dataset(location) as dataset:
+        return len(_data_indexes(dataset)) > 3
+
+
+def open_file(location: Location, request: Request) -> Scene:
+    if location.suffix == ".png" and not request.single_band:
+        raise InputError(f"{location} is a picture, not a cube. Give the cube that it shows.")
+    with _dataset(location) as dataset:
+        limits.check_size(location, *dataset.shape, dataset.count)
+        stored = np.dtype(dataset.dtypes[0].replace("complex_int16", "complex64"))
+        limits.pixel_type(location, stored)
+        indexes = _data_indexes(dataset)
+        bands = _bands(dataset, indexes)
+        try:
+            grid = _grid(location, dataset)
+        except placement.Unplaceable:
+            if not request.unplaced:
+                raise
+            grid = Grid(*dataset.shape)
+        alpha = dataset.count if len(indexes) < dataset.count else None
+        masked = dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
+        fill = bands.nodata if bands.nodata is not None else 0
+        reader = TiffReader(location, indexes, alpha, masked, None, fill)
+        depth = 1 if dataset.interleaving == Interleaving.band else len(indexes)
+        shape, chunks = (*grid.shape, len(indexes)), (*dataset.block_shapes[0], depth)
+        read, read_shape = chunked.windowed(location, reader, shape, chunks, stored)
+        return Scene(
+            location, (location,), "GeoTIFF", grid, bands, read, None, read_shape, _palette(dataset)
+        )
+
+
+def _data_indexes(dataset: DatasetReader) -> tuple[int, ...]:
+    has_alpha = dataset.count > 1 and dataset.colorinterp[-1] == ColorInterp.alpha
+    return tuple(range(1, dataset.count + 1 - has_alpha))
+
+
+def _grid(location: Location, dataset: DatasetReader) -> Grid:
+    transform, crs = dataset.transform, dataset.crs
+    if transform.is_identity:
+        transform, (points, crs) = None, dataset.gcps
+        if points:
+            table = [(point.col, point.row, point.x, point.y) for point in points]
+            transform = placement.fit_control_points(location, table)
+        elif dataset.tags(ns="RPC"):
+            raise placement.unrectified(location, "a camera model (RPCs)")
+    crs_wkt = placement.standard_wkt(location, crs.to_wkt()) if crs else None
+    return placement.placed(location, dataset.shape, transform, crs_wkt)
+
+
+def _bands(dataset: DatasetReader, indexes: tuple[int, ...]) -> Bands:
+    count = len(indexes)
+    tags = [
+        {
+            key.lower(): value
+            for key, value in (dataset.tags(i) | dataset.tags(i, "IMAGERY")).items()
+        }
+        for i in indexes
+    ]
+
+    def numbers(key: str) -> list[float]:
+        try:
+            return [float(each[key]) for each in tags]
+        except (KeyError, ValueError):
+            return []
+
+    centres, widths, unit = numbers("wavelength"), numbers("fwhm"), tags[0].get("wavelength_units")
+    if not centres:
+        centres, widths, unit = numbers("central_wavelength_um"), numbers("fwhm_um"), "um"
+    centres_nm = wavelengths.to_nanometres(centres, unit)
+    return Bands(
+        count,
+        dataset.dtypes[0],
+        centres_nm or wavelengths.from_descriptions(dataset.descriptions[:count]),
+        wavelengths.widths_in_nanometres(widths, centres, centres_nm),
+        tuple(band for band, good in enumerate(numbers("bbl")) if not good),
+        dataset.nodata,
+        dataset.scales[:count],
+        dataset.offsets[:count],
+        vendors.named_quantity(dataset.units[0] or ""),
+    )
+
+
+def _palette(dataset: DatasetReader) -> Categories:
+    if dataset.colorinterp[0] != ColorInterp.palette:
+        return {}
+    table = dataset.colormap(1)
+    return {value: (None, f"#{bytes(colour[:3]).hex()}") for value, colour in table.items()}
