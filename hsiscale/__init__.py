@@ -1,1 +1,29 @@
-"""Crop maps and hectares from drone hyperspectral flights."""
+"""Crop maps and hectares from drone hyperspectral flights.
+
+Each function mirrors the command of its name. They load on first use, so importing is quick.
+"""
+
+import importlib
+from typing import Any
+
+from hsiscale.errors import HsiscaleError, InputError
+from hsiscale.version import __version__
+
+_HOMES = {
+    "ingest": "workflows.ingest",
+    "train": "workflows.train",
+    "segment": "workflows.segment",
+}
+
+__all__ = ["HsiscaleError", "InputError", "__version__"]
+__all__ += list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hsiscale' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"hsiscale.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

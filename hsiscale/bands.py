@@ -53,8 +53,8 @@ class Bands:
         A zero never is, even if declared: dark ground reads zero in some bands.
         """
         filled = ~np.isfinite(stored)
-        if self._fill is not None:
-            filled |= stored == self._fill
+        if self.fill is not None:
+            filled |= stored == self.fill
         return filled
 
     def measured(self, good_values: NDArray[Any]) -> NDArray[np.bool_]:
@@ -68,14 +68,14 @@ class Bands:
 
     def _may_hold_fill(self, values: NDArray[Any]) -> bool:
         # Two reductions cost far less than a mask, and most blocks hold no fill.
-        if values.size == 0 or (self._fill is None and values.dtype.kind != "f"):
+        if values.size == 0 or (self.fill is None and values.dtype.kind != "f"):
             return False
         low, high = values.min(), values.max()
         finite = np.isfinite(low) and np.isfinite(high)
-        return not finite or (self._fill is not None and bool(low <= self._fill <= high))
+        return not finite or (self.fill is not None and bool(low <= self.fill <= high))
 
     @cached_property
-    def _fill(self) -> np.generic | None:
+    def fill(self) -> np.generic | None:
         """The declared fill in the stored type, if it is a finite, non-zero value of that type."""
         if not self.nodata or not math.isfinite(self.nodata):
             return None

@@ -120,6 +120,11 @@ class ClassTable:
         known = np.append(self.ids, NO_CLASS)[position] == ids
         return np.where(known & (position < len(self)), position, -1).astype(np.int16)
 
+    def count(self, ids: NDArray[Any]) -> NDArray[np.int64]:
+        """How often each class occurs in `ids`."""
+        indices = self.indices(ids[ids != NO_CLASS])
+        return np.bincount(indices + 1, minlength=len(self) + 1)[1:]
+
     def to_json(self) -> dict[str, Any]:
         return {"classes": [asdict(each) for each in self], "ids_chosen": self.ids_chosen}
 

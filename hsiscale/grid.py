@@ -67,6 +67,25 @@ class Window:
         bottom, right = round_up(self.bottom, multiple), round_up(self.right, multiple)
         return Window(row, col, bottom - row, right - col)
 
+    def around(self, inner: "Window") -> list["Window"]:
+        """The parts of this window that `inner`, which lies within it, leaves uncovered."""
+        if not inner.pixels:
+            return [self]
+        parts = [
+            Window(self.row, self.col, inner.row - self.row, self.width),
+            Window(inner.bottom, self.col, self.bottom - inner.bottom, self.width),
+            Window(inner.row, self.col, inner.height, inner.col - self.col),
+            Window(inner.row, inner.right, inner.height, self.right - inner.right),
+        ]
+        return [part for part in parts if part.pixels]
+
+    def subsampled(self, step: int) -> "Window":
+        """This window in an image that keeps only the rows and columns that `step` divides."""
+        row, col, bottom, right = (
+            -(-edge // step) for edge in (self.row, self.col, self.bottom, self.right)
+        )
+        return Window(row, col, bottom - row, right - col)
+
     def __and__(self, other: "Window") -> "Window":
         """The overlap, which has no pixels if there is none."""
         row, col = max(self.row, other.row), max(self.col, other.col)

@@ -1,0 +1,3 @@
+from hsiscale.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,61 @@
+"""The `hsiscale` command: argument parsing and printing, nothing else.
+
+A command is a module here, with a docstring for its help, `EXAMPLE`, `add_arguments(parser)` and
+`run(**arguments)`, and a line in `COMMANDS`. It imports its workflow only inside `run`.
+"""
+
+import argparse
+import importlib
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+
+from hsiscale.errors import HsiscaleError, InputError
+from hsiscale.version import __version__
+
+COMMANDS = (
+    "ingest",
+    "train",
+    "segment",
+)
+_INTERRUPTED = 130
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="hsiscale",
+        description="Crop maps and hectares from drone hyperspectral flights.",
+        epilog="Start with: hsiscale demo",
+    )
+    parser.add_argument("--version", action="version", version=f"hsiscale {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name in COMMANDS:
+        module = importlib.import_module(f"hsiscale.cli.{name}")
+        summary = module.__doc__ or ""
+        command = commands.add_parser(
+            name,
+            help=summary.splitlines()[0],
+            description=summary,
+            epilog=f"example:\n  {module.EXAMPLE}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = vars(build_parser().parse_args(argv))
+    if threading.current_thread() is threading.main_thread():
+        # A scheduler's stop then cleans up as Ctrl-C does.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return arguments.pop("run")(**arguments) or 0
+    except (HsiscaleError, OSError) as error:
+        print(f"hsiscale: error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("hsiscale: stopped. Run the same command again to continue.", file=sys.stderr)
+        return _INTERRUPTED

@@ -1,0 +1,47 @@
+"""Reading the YAML files that users type."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+import yaml
+
+from hsiscale.errors import InputError
+
+MAX_BYTES = 1 << 20
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        """PyYAML lets the last of two equal keys win, which hides a mistake."""
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(
+                    None, None, f"{key.value} is given twice", key.start_mark
+                )
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def load_mapping(text: bytes, file_name: str) -> dict[str, Any]:
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{file_name} is over the limit of 1 MiB for settings. Check the path.")
+    try:
+        fields = yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{file_name}{line} is not valid YAML: {error.problem}.") from None
+    except yaml.reader.ReaderError:
+        raise InputError(f"{file_name} is not UTF-8 text. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file_name} is not valid YAML: {error}.") from None
+    if not isinstance(fields, dict | None):
+        raise InputError(f"{file_name} holds no settings. Write one `key: value` on each line.")
+    return {str(key): value for key, value in (fields or {}).items()}
+
+
+def suggest(given: str, known: Iterable[str]) -> str:
+    """The end of a message about a name that is not among `known`."""
+    close = difflib.get_close_matches(given.lower(), known, n=1)
+    return f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(known)}."

@@ -1,0 +1,39 @@
+"""What every engine offers."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol, TypeVar
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+
+class Engine(Protocol):
+    @property
+    def device(self) -> str:
+        """Where networks run: "cpu" or "cuda"."""
+
+    @property
+    def workers(self) -> int:
+        """How many tasks run at once."""
+
+    def map(
+        self, task: Callable[[Item], Outcome], items: Sequence[Item], *, on_device: bool = False
+    ) -> Iterator[Outcome]:
+        """Run `task` on each item, on one core each, and yield the outcomes in any order.
+
+        The task and the sequence must pickle small, and a task may run twice. One copy of the task
+        serves many items, from several threads. `on_device` tasks run where `device` is.
+        """
+
+    def run_training(self, loop: Callable[[], None]) -> None:
+        """Run `loop` on each training worker, with torch.distributed set up if there are several.
+
+        A worker that dies has `loop` started again on all of them.
+        """
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

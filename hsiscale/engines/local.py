@@ -1,0 +1,66 @@
+"""The engine that runs in this process, on a pool of threads."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from functools import cached_property
+from itertools import islice
+
+from threadpoolctl import threadpool_limits
+
+from hsiscale.engines.base import Item, Outcome, usable_cores
+from hsiscale.errors import InputError
+
+
+class LocalEngine:
+    def __init__(self, workers: int | None, device: str) -> None:
+        self.workers = workers or usable_cores()
+        self._asked_device = device
+
+    @cached_property
+    def device(self) -> str:
+        if self._asked_device == "cpu":
+            return "cpu"
+        import torch
+
+        if self._asked_device == "cuda" and not torch.cuda.is_available():
+            raise InputError(
+                "--device cuda was given, but torch finds no GPU here. "
+                "Use --device cpu, or install a CUDA build of torch on a machine with a GPU."
+            )
+        return "cuda" if torch.cuda.is_available() else "cpu"
+
+    def map(
+        self, task: Callable[[Item], Outcome], items: Sequence[Item], *, on_device: bool = False
+    ) -> Iterator[Outcome]:
+        waiting = iter(items)
+        running: set[Future[Outcome]] = set()
+        with _threads_per_task(1), ThreadPoolExecutor(self.workers) as pool:
+            try:
+                while True:
+                    # A short queue keeps memory flat for any number of items.
+                    room = 2 * self.workers - len(running)
+                    running |= {pool.submit(task, item) for item in islice(waiting, room)}
+                    if not running:
+                        return
+                    done, running = wait(running, return_when=FIRST_COMPLETED)
+                    for future in done:
+                        yield future.result()
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def run_training(self, loop: Callable[[], None]) -> None:
+        with _threads_per_task(self.workers):
+            loop()
+
+
+@contextlib.contextmanager
+def _threads_per_task(count: int) -> Iterator[None]:
+    with contextlib.ExitStack() as restore:
+        # Ingest needs no torch, and importing it takes seconds.
+        if torch := sys.modules.get("torch"):
+            restore.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(count)
+        restore.enter_context(threadpool_limits(1, user_api="blas"))
+        yield

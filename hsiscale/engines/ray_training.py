@@ -1,0 +1,83 @@
+"""Running the training loop on Ray Train."""
+
+import logging
+import os
+import tempfile
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import ray.train
+import torch
+from ray.train.torch import TorchConfig, TorchTrainer
+
+from hsiscale.errors import HsiscaleError
+
+_RESTARTS = 3
+
+
+def train_on_ray(
+    loop: Callable[[], None],
+    *,
+    workers: int,
+    cores: float,
+    on_gpu: bool,
+    embedded: bool,
+    patience_s: int,
+) -> None:
+    def run_worker() -> None:
+        torch.set_num_threads(max(int(cores), 1))
+        loop()
+
+    waiting = {"RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(patience_s)}
+    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
+    # The loop keeps its own checkpoints beside the model, so Ray's storage holds nothing of value.
+    with tempfile.TemporaryDirectory() as scratch, mock.patch.dict(os.environ, waiting):
+        trainer = TorchTrainer(
+            run_worker,
+            torch_config=_LoopbackConfig(folder=scratch) if embedded else TorchConfig(),
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=workers, use_gpu=on_gpu, resources_per_worker={"CPU": cores}
+            ),
+            run_config=ray.train.RunConfig(
+                name=f"hsiscale-{uuid.uuid4().hex}",
+                storage_path=scratch,
+                failure_config=ray.train.FailureConfig(_RESTARTS, controller_failure_limit=0),
+            ),
+        )
+        try:
+            trainer.fit()
+        except ray.train.ControllerError as error:
+            raise HsiscaleError(
+                f"Ray could not start {workers} training workers. Ask for fewer with --workers, "
+                f"or for another --device. Ray said: {error}"
+            ) from None
+
+
+class _LoopbackBackend(TorchConfig().backend_cls):  # type: ignore[misc]
+    """Workers meet through a file, because torch's TCP store listens on every interface."""
+
+    def on_start(self, worker_group: Any, backend_config: "_LoopbackConfig") -> None:
+        meeting = Path(backend_config.folder, uuid.uuid4().hex).as_uri()
+        backend = "nccl" if worker_group.get_resources_per_worker().get("GPU") else "gloo"
+        if len(worker_group) > 1:
+            worker_group.execute(_join_group, backend=backend, meeting=meeting)
+
+
+def _join_group(backend: str, meeting: str) -> None:
+    context = ray.train.get_context()
+    torch.distributed.init_process_group(
+        backend, meeting, rank=context.get_world_rank(), world_size=context.get_world_size()
+    )
+
+
+@dataclass
+class _LoopbackConfig(TorchConfig):
+    folder: str = ""
+
+    @property
+    def backend_cls(self) -> type:
+        return _LoopbackBackend

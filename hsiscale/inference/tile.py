@@ -1,0 +1,134 @@
+"""Segmenting one tile exactly as the whole scene would be, in memory that its size doesn't set.
+
+The tile is swept downwards in columns. Each band of rows is turned into features once, and the
+last rows of one band are carried over as the upper halo of the next.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from hsiscale.features.per_pixel import FoldedProduct
+from hsiscale.features.true_color import TrueColor
+from hsiscale.grid import PATCH, Tiling, Window
+from hsiscale.inference.decision import Decider
+from hsiscale.inference.tile_map import TileMap
+from hsiscale.models.base import Network
+
+
+@dataclass(frozen=True)
+class SceneReader:
+    """A scene as the tile function sees it. `read` is cheapest on `read_width` columns."""
+
+    read: Callable[[Window], NDArray[Any]]
+    extent: Window
+    read_width: int
+    product: FoldedProduct
+    true_color: TrueColor
+    preview_step: int
+
+
+class TileSegmenter:
+    """One model, ready to run. It pickles, and moves to its device on first use."""
+
+    def __init__(self, network: Network, decider: Decider, device: str) -> None:
+        self._network, self._decider, self._device = network.for_inference(), decider, device
+        self._dtype = torch.float32 if device == "cpu" else torch.float16
+
+    @cached_property
+    def _placed(self) -> tuple[Network, Decider]:
+        return self._network.to(self._device, self._dtype), self._decider.to(self._device)
+
+    @torch.inference_mode()
+    def __call__(self, scene: SceneReader, tile: Window) -> TileMap:
+        result = TileMap.of_no_data(tile, scene.preview_step)
+        scene.product.to(self._device)
+        widest = self._network.block[1]
+        for left in range(tile.col, tile.right, widest):
+            self._sweep(scene, Window(tile.row, left, tile.height, widest) & tile, tile, result)
+        return result
+
+    def _sweep(self, scene: SceneReader, column: Window, tile: Window, result: TileMap) -> None:
+        halo, band_rows = self._network.reach, self._network.block[0]
+        area = column.aligned(self._network.stride).grown(halo)
+        shape = (min(band_rows + 2 * halo, area.height), area.width, scene.product.width)
+        features = torch.empty(shape, dtype=self._dtype, device=self._device)
+        measured = np.empty(shape[:2], bool)
+        top = bottom = area.row
+        while bottom < area.bottom:
+            # Bands end on the edges of chunks, so that no chunk is decoded twice.
+            end = top + len(features)
+            end = area.bottom if end >= area.bottom else end - end % PATCH
+            held = Window(top, area.col, end - top, area.width)
+            fresh = Window(bottom, area.col, end - bottom, area.width)
+            _load(scene, fresh, held, features, measured, tile, result)
+            if (held.grown(-halo) & column).pixels:
+                self._classify(held, column, features, measured, tile, result)
+            bottom, top = end, end - 2 * halo
+            if bottom < area.bottom:
+                carried = slice(held.height - 2 * halo, held.height)
+                features[: 2 * halo] = features[carried].clone()
+                measured[: 2 * halo] = measured[carried]
+
+    def _classify(
+        self,
+        held: Window,
+        column: Window,
+        features: Tensor,
+        measured: NDArray[np.bool_],
+        tile: Window,
+        result: TileMap,
+    ) -> None:
+        network, decide = self._placed
+        core = held.grown(-network.reach)
+        if not measured[(core & column).within(held)].any():
+            return
+        image = features[None, : held.height]
+        context = network.context(image)
+        rows_at_once = network.head_rows if self._device == "cpu" else core.height
+        for row in range(core.row, core.bottom, rows_at_once):
+            strip = Window(row, core.col, rows_at_once, core.width) & core
+            kept = strip & column
+            present = measured[kept.within(held)]
+            if not present.any():
+                continue
+            local = Window(strip.row - held.row, strip.col - held.col, *strip.shape)
+            decided = decide(network.head(image, context, local)[0], features[local.slices])
+            layers = result.index, result.confidence, result.unfamiliar
+            for layer, values in zip(layers, decided, strict=True):
+                np.copyto(layer[kept.within(tile)], values[kept.within(strip)], "unsafe", present)
+
+
+def _load(
+    scene: SceneReader,
+    fresh: Window,
+    held: Window,
+    features: Tensor,
+    measured: NDArray[np.bool_],
+    tile: Window,
+    result: TileMap,
+) -> None:
+    """Fill the rows `fresh` of the buffers that hold `held`, and the preview on the way."""
+    inside, step = fresh & scene.extent, scene.preview_step
+    for outside in fresh.around(inside):
+        features[outside.within(held)] = 0
+        measured[outside.within(held)] = False
+    for part in Tiling(inside, PATCH, scene.read_width):
+        stored = scene.read(part)
+        present = scene.product(stored, features[part.within(held)])
+        measured[part.within(held)] = present
+        shown = (part & tile).subsampled(step)
+        if shown.pixels:
+            rows, cols = (part & tile).within(part)
+            every = (
+                slice(shown.row * step - part.row, rows.stop, step),
+                slice(shown.col * step - part.col, cols.stop, step),
+            )
+            colors = scene.true_color(stored[every]) * present[every][..., None]
+            result.preview[shown.within(tile.subsampled(step))] = colors

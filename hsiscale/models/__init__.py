@@ -1,0 +1,21 @@
+"""Networks: tensors in, tensors out. A stored model names its network from `NETWORKS`."""
+
+import importlib
+from typing import Any
+
+from hsiscale.errors import InputError
+from hsiscale.models.base import Network
+
+NETWORKS = {
+    "light": "light.LightNetwork",
+    "dual-tunnel": "dual_tunnel.DualTunnel",
+}
+
+
+def build_network(name: str, shape: dict[str, Any]) -> Network:
+    """`shape` is the network's arguments, among them `inputs` and `classes`."""
+    if name not in NETWORKS:
+        raise InputError(f"This hsiscale has no network named {name!r}. Upgrade it.")
+    module, _, class_name = NETWORKS[name].partition(".")
+    network: Network = getattr(importlib.import_module(f"{__name__}.{module}"), class_name)(**shape)
+    return network

@@ -1,0 +1,86 @@
+"""Fitting a recipe's normaliser and projection from statistics that are merged across patches."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from hsiscale.errors import InputError
+from hsiscale.features.moments import Moments
+from hsiscale.features.pca import noise_adjusted_components, principal_components
+from hsiscale.features.per_pixel import LinearMap, Normaliser, by_own_mean
+from hsiscale.training.recipes import Recipe
+
+_COMPONENTS = 32
+# Noise that every band is assumed to have, so that no component is trusted beyond it.
+_NOISE_FLOOR = 0.004
+_TRAINED_NOISE = 0.015
+_WILDEST_SHAPE = 20
+
+
+@dataclass(frozen=True, eq=False)
+class SpectralStatistics:
+    """Moments of spectra, and for a recipe that needs them, of steps between neighbours."""
+
+    spectra: Moments
+    steps: Moments
+
+    @classmethod
+    def of(cls, recipe: Recipe, image: NDArray[Any], used: NDArray[np.bool_]) -> Self:
+        """From the `used` pixels of physical values, as (y, x, band)."""
+        if recipe.spectra == "standardised":
+            return cls(Moments.of(image[used]), Moments.of(image[:0, 0]))
+        shapes = by_own_mean(image)
+        # The shape of an almost black pixel is noise, and would swamp all the others.
+        used = used & (np.abs(shapes).max(axis=-1) < _WILDEST_SHAPE)
+        down, across = used[1:] & used[:-1], used[:, 1:] & used[:, :-1]
+        steps = [
+            shapes[1:][down] - shapes[:-1][down],
+            shapes[:, 1:][across] - shapes[:, :-1][across],
+        ]
+        return cls(Moments.of(shapes[used]), Moments.of(np.concatenate(steps)))
+
+    def __add__(self, other: "SpectralStatistics") -> "SpectralStatistics":
+        return SpectralStatistics(self.spectra + other.spectra, self.steps + other.steps)
+
+
+def fit_normaliser(recipe: Recipe, statistics: SpectralStatistics) -> Normaliser:
+    mean, covariance = statistics.spectra.mean, statistics.spectra.covariance
+    if recipe.spectra == "standardised":
+        spread = np.sqrt(covariance.diagonal())
+        return Normaliser(False, LinearMap.of(np.diag(1 / np.where(spread > 0, spread, 1)), mean))
+    floor = np.diag(np.square(_NOISE_FLOOR * mean) + 1e-8)
+    noise = statistics.steps.second_moment / 2 + floor
+    components = noise_adjusted_components(covariance + floor, noise, _COMPONENTS)
+    return Normaliser(True, LinearMap.of(components, mean))
+
+
+def sensor_noise(normaliser: Normaliser, statistics: SpectralStatistics) -> NDArray[np.float32]:
+    """A matrix that turns unit normals into sensor noise, as it is after normalising."""
+    per_band = _TRAINED_NOISE * statistics.spectra.mean[:, None] * normaliser.basis.matrix
+    return np.asarray(np.linalg.qr(per_band, mode="r"), np.float32)
+
+
+def fit_projection(
+    recipe: Recipe,
+    normaliser: Normaliser,
+    statistics: SpectralStatistics,
+    spectra: NDArray[Any],
+    labels: NDArray[Any],
+) -> Tensor | None:
+    """From normalised spectra to the spatial tunnel's components, each of unit variance.
+
+    `spectra` and `labels` are a class-balanced sample of training pixels.
+    """
+    if recipe.projection is None:
+        return None
+    basis, count = normaliser.basis.matrix, recipe["components"]
+    if count > basis.shape[1]:
+        raise InputError(f"components is {count}, but there are only {basis.shape[1]} bands.")
+    covariance = basis.T @ statistics.spectra.covariance @ basis
+    _, directions = principal_components(covariance, count)
+    spread = np.sqrt(np.einsum("bk,bc,ck->k", directions, covariance, directions).clip(1e-12))
+    return torch.from_numpy(directions / spread).float()

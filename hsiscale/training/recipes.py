@@ -1,0 +1,126 @@
+"""Recipes: which network is trained how, and the settings that a user may change."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hsiscale.config import load_mapping, suggest
+from hsiscale.errors import InputError
+
+
+@dataclass(frozen=True)
+class Setting:
+    kind: type[int] | type[float]
+    least: float
+    most: float
+    shapes_network: bool = False
+
+    def parse(self, key: str, given: Any) -> int | float:
+        try:
+            value = float(str(given))
+        except ValueError:
+            value = math.nan
+        if not self.least <= value <= self.most or value != self.kind(value):
+            wanted = "a whole number" if self.kind is int else "a number"
+            raise InputError(
+                f"{key} is set to {given!r}. Give {wanted} from {self.least:g} to {self.most:,.0f}."
+            )
+        return self.kind(value)
+
+
+SETTINGS = {
+    "batch_size": Setting(int, 1, 4096),
+    "components": Setting(int, 1, 512, shapes_network=True),
+    "epochs": Setting(int, 1, 100_000),
+    "learning_rate": Setting(float, 1e-9, 10),
+    "spectral_kernel": Setting(int, 1, 9, shapes_network=True),
+    "steps": Setting(int, 1, 10_000_000),
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`network` and `schedule` are names in their tables. `spectra` is how they are normalised,
+    and `projection` how the spatial tunnel's components are found. A setting of None is chosen
+    from the labels."""
+
+    name: str
+    network: str
+    schedule: str
+    spectra: str
+    projection: str | None
+    settings: Mapping[str, Any]
+
+    def __getitem__(self, key: str) -> Any:
+        return self.settings[key]
+
+    def network_shape(self, inputs: int, classes: int) -> dict[str, Any]:
+        """The arguments of the recipe's network."""
+        own = {key: value for key, value in self.settings.items() if SETTINGS[key].shapes_network}
+        return {"inputs": inputs, "classes": classes, **own}
+
+    def with_settings(self, changes: Mapping[str, Any]) -> "Recipe":
+        for key in changes:
+            if key not in self.settings:
+                raise InputError(
+                    f"The recipe {self.name} has no setting {key!r}. "
+                    + suggest(str(key), self.settings)
+                )
+        parsed = {key: SETTINGS[key].parse(key, value) for key, value in changes.items()}
+        if parsed.get("spectral_kernel", 1) % 2 == 0:
+            raise InputError("spectral_kernel must be odd, so that it is centred on its pixel.")
+        return replace(self, settings={**self.settings, **parsed})
+
+
+_PAPER_SCHEDULE = {"epochs": 300, "batch_size": 32, "learning_rate": 1e-3}
+
+RECIPES = {
+    recipe.name: recipe
+    for recipe in (
+        Recipe(
+            "default",
+            network="light",
+            schedule="cycles",
+            spectra="noise-adjusted",
+            projection=None,
+            settings={"steps": None, "batch_size": 4, "learning_rate": 8e-3},
+        ),
+        Recipe(
+            "pca-fusion",
+            network="dual-tunnel",
+            schedule="plateau",
+            spectra="standardised",
+            projection="pca",
+            settings={**_PAPER_SCHEDULE, "components": 3, "spectral_kernel": 1},
+        ),
+    )
+}
+
+
+def named_recipe(name: str) -> Recipe:
+    if name not in RECIPES:
+        raise InputError(f"There is no recipe {name!r}. {suggest(name, RECIPES)}")
+    return RECIPES[name]
+
+
+def recipe_from_yaml(text: bytes, file_name: str) -> Recipe:
+    """A file with `recipe: NAME`, which may be left out for `default`, and its settings."""
+    fields = load_mapping(text, file_name)
+    try:
+        return named_recipe(str(fields.pop("recipe", "default"))).with_settings(fields)
+    except InputError as error:
+        raise InputError(f"{file_name}: {error}") from None
+
+
+def parse_settings(given: Mapping[str, Any] | Iterable[str] | None) -> dict[str, Any]:
+    """Settings from a mapping, or from KEY=VALUE texts."""
+    if given is None or isinstance(given, Mapping):
+        return dict(given or {})
+    settings = {}
+    for text in [given] if isinstance(given, str) else given:
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise InputError(f"--set {text} gives no value. Write it as KEY=VALUE, like steps=500.")
+        settings[key.strip()] = value.strip()
+    return settings

@@ -1,0 +1,155 @@
+"""`ingest`: from a source's files to cubes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hsiscale.engines import Placement, start_engine
+from hsiscale.errors import InputError
+from hsiscale.formats.scene import PixelReader
+from hsiscale.grid import PATCH, Tiling, Window
+from hsiscale.location import Location, PathLike
+from hsiscale.progress import log
+from hsiscale.store.chunks import Written
+from hsiscale.store.cube import LABEL_CHUNK, Cube
+from hsiscale.store.publication import Publication
+from hsiscale.store.receipts import Receipt, Tally
+from hsiscale.store.stamp import fingerprint
+from hsiscale.workflows.strips import Strip, file_versions, open_source, scene_options
+from hsiscale.workflows.tiled import Pass, run_passes
+
+if TYPE_CHECKING:
+    from hsiscale.formats.labels import Labels
+
+
+def ingest(
+    source: PathLike,
+    cube: PathLike,
+    *,
+    labels: PathLike | None = None,
+    class_field: str | None = None,
+    classes: PathLike | None = None,
+    unlabelled: str | float | None = None,
+    layer: str | None = None,
+    label_variable: str | None = None,
+    wavelengths: PathLike | None = None,
+    variable: str | None = None,
+    band_axis: int | None = None,
+    pixel_size: float | None = None,
+    date: str | None = None,
+    engine: str = "auto",
+    workers: int | None = None,
+    device: str = "auto",
+    overwrite: bool = False,
+) -> str:
+    """Store a source as a cube, or a flight's folder as a folder of cubes. Returns its path."""
+    placement, out = Placement(engine, workers, device), Location.of(cube)
+    options = scene_options(wavelengths, variable, band_axis, pixel_size, date)
+    opened = open_source(Location.of(source), options)
+    given = _open_labels(labels, class_field, classes, unlabelled, layer, label_variable)
+    label_files = given.files if given else ()
+    inputs = [*opened.inputs, *label_files]
+    with Publication(out, "cube", inputs=inputs, overwrite=overwrite) as publication:
+        at_start = opened.fingerprint()
+        how_labelled = file_versions(label_files), class_field, unlabelled, layer, label_variable
+        draft = publication.begin(fingerprint("ingest", at_start, how_labelled))
+        if draft is None:
+            return str(out)
+        strips = opened.strips
+        cubes = [_planned_cube(strip, opened.store_for(strip, draft.store)) for strip in strips]
+        cubes = _with_labels(cubes, [given or strip.labels for strip in strips])
+        passes = [_copying(strip, cube) for strip, cube in zip(strips, cubes, strict=True)]
+        with start_engine(placement) as running:
+            tallies = run_passes(running, draft, passes, "Ingesting")
+        for strip, planned, tally in zip(strips, cubes, tallies, strict=True):
+            _write_split(strip.split, planned, tally)
+            done = replace(planned, measured_pixels=tally.counts["measured"], content=tally.content)
+            done.commit(strip.survey, draft.fingerprint)
+            _tell(strip.name, done)
+        opened.finish(draft, "cube", at_start)
+        publication.publish()
+    return str(out)
+
+
+def _open_labels(
+    file: PathLike | None,
+    class_field: str | None,
+    classes: PathLike | None,
+    unlabelled: str | float | None,
+    layer: str | None,
+    label_variable: str | None,
+) -> "Labels | None":
+    settings = class_field, classes, unlabelled, layer, label_variable
+    if file is None:
+        if any(setting is not None for setting in settings):
+            raise InputError("Options about labels were given without labels. Add --labels FILE.")
+        return None
+    # The GIS libraries take longer to import than a small cube takes to ingest.
+    from hsiscale.formats.labels import open_labels
+    from hsiscale.workflows.labelling import label_options
+
+    return open_labels(Location.of(file), label_options(*settings))
+
+
+def _planned_cube(strip: Strip, location: Location) -> Cube:
+    scene = strip.scene
+    has_split = strip.split is not None
+    source = str(scene.location)
+    return Cube(location, scene.grid, strip.survey.bands, source, scene.acquired, has_split)
+
+
+def _with_labels(cubes: list[Cube], labels: "list[Labels | None]") -> list[Cube]:
+    """Labels go first, so that a file that misses the flight is refused before the long copy."""
+    pairs = [(each, cube) for each, cube in zip(labels, cubes, strict=True) if each is not None]
+    if not pairs:
+        return cubes
+    from hsiscale.workflows.labelling import place_labels
+
+    placed = zip(place_labels(pairs), cubes, strict=True)
+    return [replace(cube, labels=each.write(cube)) for each, cube in placed]
+
+
+def _write_split(
+    read: Callable[[Window], NDArray[np.uint8]] | None, cube: Cube, tally: Tally
+) -> None:
+    if read is not None:
+        for window in Tiling(cube.grid.window, LABEL_CHUNK):
+            tally.add(Receipt(cube.split.write(window, read(window))))
+
+
+def _copying(strip: Strip, cube: Cube) -> Pass:
+    tiles = Tiling(cube.grid.window, *strip.scene.read_shape)
+    return Pass(strip.name, cube.location, tiles, _CopyWindow(strip.scene.read, cube))
+
+
+@dataclass(frozen=True)
+class _CopyWindow:
+    read: PixelReader
+    cube: Cube
+
+    def __call__(self, window: Window) -> Receipt:
+        values, bands = self.read(window), self.cube.bands
+        files: Written = {}
+        measured = 0
+        for patch in Tiling(window, PATCH):
+            block = np.ascontiguousarray(values[patch.within(window)])
+            measured += int(bands.measured(bands.good_values(block)).sum())
+            files |= self.cube.reflectance.write(patch, block)
+        return Receipt(files, {"measured": measured})
+
+
+def _tell(name: str, cube: Cube) -> None:
+    grid, bands = cube.grid, cube.bands
+    facts = [f"{grid.height} × {grid.width} pixels", bands.describe()]
+    if bands.bad:
+        facts.append(f"{len(bands.bad)} of them bad")
+    if bands.quantity in ("counts", "radiance"):
+        facts.append(
+            f"{'raw counts' if bands.quantity == 'counts' else 'radiance'}, not reflectance"
+        )
+    if cube.measured_pixels < grid.window.pixels:
+        facts.append(f"{1 - cube.measured_pixels / grid.window.pixels:.1%} no data")
+    log.info("%s: %s", name, ", ".join(facts))
