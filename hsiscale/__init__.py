@@ -10,9 +10,13 @@ from hsiscale.errors import HsiscaleError, InputError
 from hsiscale.version import __version__
 
 _HOMES = {
+    "demo": "workflows.demo",
+    "info": "workflows.info",
     "ingest": "workflows.ingest",
+    "label": "workflows.label",
     "train": "workflows.train",
     "segment": "workflows.segment",
+    "evaluate": "workflows.evaluate",
 }
 
 __all__ = ["HsiscaleError", "InputError", "__version__"]

@@ -8,6 +8,13 @@ from pyproj import CRS, Transformer
 from hsiscale.grid import Grid
 
 
+def crs_name(wkt: str) -> str:
+    """Such as "EPSG:32632 (WGS 84 / UTM zone 32N)"."""
+    crs = CRS.from_wkt(wkt)
+    code = crs.to_authority()
+    return f"{':'.join(code)} ({crs.name})" if code else crs.name
+
+
 def pixel_area_m2(grid: Grid, row: float, col: float) -> float | None:
     """The true ground area of the pixel at (row, col), or None if the grid doesn't tell."""
     if grid.transform is None or grid.crs_wkt is None:

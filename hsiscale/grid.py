@@ -86,6 +86,10 @@ class Window:
         )
         return Window(row, col, bottom - row, right - col)
 
+    def every(self, step: int) -> tuple[slice, slice]:
+        """Picks the pixels of `subsampled(step)` from an array that holds this window."""
+        return slice(-self.row % step, None, step), slice(-self.col % step, None, step)
+
     def __and__(self, other: "Window") -> "Window":
         """The overlap, which has no pixels if there is none."""
         row, col = max(self.row, other.row), max(self.col, other.col)
@@ -147,6 +151,12 @@ class Grid:
     @property
     def georeferenced(self) -> bool:
         return self.transform is not None and self.crs_wkt is not None
+
+    def same_pixels(self, other: "Grid") -> bool:
+        """Whether the two can be laid over each other pixel for pixel."""
+        if self.georeferenced and other.georeferenced:
+            return (self.shape, self.transform) == (other.shape, other.transform)
+        return self.shape == other.shape
 
     def part(self, window: Window) -> "Grid":
         """The grid of one window of this scene."""

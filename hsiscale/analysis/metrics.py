@@ -48,6 +48,14 @@ def describe_scores(figures: dict[str, Any]) -> str:
     return "\n".join([*lines, headline(figures)])
 
 
+def describe_confusion(figures: dict[str, Any]) -> str:
+    ids = [each["id"] for each in figures["classes"]]
+    rows = [["", *ids], *([id_, *row] for id_, row in zip(ids, figures["confusion"], strict=True))]
+    width = 1 + max(len(str(cell)) for row in rows for cell in row)
+    lines = ("".join(f"{cell:>{width}}" for cell in row) for row in rows)
+    return "\n".join(["Pixels of each true class (rows), by mapped class (columns):", *lines])
+
+
 def headline(figures: dict[str, Any]) -> str:
     kappa = "undefined" if figures["kappa"] is None else f"{figures['kappa']:.4f}"
     return (

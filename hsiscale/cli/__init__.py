@@ -15,9 +15,13 @@ from hsiscale.errors import HsiscaleError, InputError
 from hsiscale.version import __version__
 
 COMMANDS = (
+    "demo",
+    "info",
     "ingest",
+    "label",
     "train",
     "segment",
+    "evaluate",
 )
 _INTERRUPTED = 130
 
@@ -31,19 +35,33 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"hsiscale {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in COMMANDS:
-        module = importlib.import_module(f"hsiscale.cli.{name}")
-        summary = module.__doc__ or ""
-        command = commands.add_parser(
+        command = command_parser(name)
+        commands.add_parser(
             name,
-            help=summary.splitlines()[0],
-            description=summary,
-            epilog=f"example:\n  {module.EXAMPLE}",
-            formatter_class=argparse.RawDescriptionHelpFormatter,
+            parents=[command],
+            add_help=False,
             allow_abbrev=False,
+            help=(command.description or "").partition("\n")[0],
+            description=command.description,
+            epilog=command.epilog,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
         )
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
     return parser
+
+
+def command_parser(name: str) -> argparse.ArgumentParser:
+    module = importlib.import_module(f"hsiscale.cli.{name}")
+    parser = argparse.ArgumentParser(
+        description=module.__doc__, epilog=f"example:\n  {module.EXAMPLE}"
+    )
+    module.add_arguments(parser)
+    parser.set_defaults(run=module.run)
+    return parser
+
+
+def report_error(error: Exception) -> int:
+    print(f"hsiscale: error: {error}", file=sys.stderr)
+    return 2 if isinstance(error, InputError) else 1
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -54,8 +72,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return arguments.pop("run")(**arguments) or 0
     except (HsiscaleError, OSError) as error:
-        print(f"hsiscale: error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
+        return report_error(error)
     except KeyboardInterrupt:
         print("hsiscale: stopped. Run the same command again to continue.", file=sys.stderr)
         return _INTERRUPTED

@@ -28,7 +28,8 @@ class Scene:
     """A cube that has been opened and checked, with none of its pixels read.
 
     `location` is what messages name, and `files` is all that its values and meaning come from.
-    `acquired` is an ISO 8601 date or time. `read_shape` is the (height, width), in multiples of
+    `acquired` is an ISO 8601 date or time, and `acquired_from` where it was found.
+    `read_shape` is the (height, width), in multiples of
     96, of the windows that are cheapest to read while keeping memory bounded.
     `categories` maps the values of a classified image to their names and '#rrggbb' colours.
     `notes` are sentences for the user on what was left out or assumed.
@@ -44,6 +45,7 @@ class Scene:
     read_shape: tuple[int, int] = (PATCH, PATCH)
     categories: Categories = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    acquired_from: str = "header"
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,7 @@ FORMATS = (
     ZARR,
     ENVI,
 )
+_NO_OPTIONS = SceneOptions()
 ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 
 
@@ -51,25 +52,26 @@ def is_zarr(folder: Location) -> bool:
     return any((folder / marker).is_file() for marker in ZARR_MARKERS)
 
 
-def open_scene(location: Location, options: SceneOptions = SceneOptions()) -> Scene:  # noqa: B008, RUF100
+def open_scene(location: Location, options: SceneOptions = _NO_OPTIONS) -> Scene:
     """Open and check a cube. Raises `InputError` for anything that would not be read right."""
     _check(options)
-    centres = None
-    if options.wavelengths is not None:
-        from hsiscale.formats.tables import read_wavelengths
-
-        centres = read_wavelengths(options.wavelengths)
+    centres = _given_centres(options)
     request = Request(
         variable=options.variable,
         band_axis=options.band_axis,
         band_count=None if centres is None else len(centres),
         unplaced=options.pixel_size_m is not None,
     )
-    scene = _open(location, request)
-    if options.wavelengths is not None and centres is not None:
+    return apply_options(_open(location, request), options)
+
+
+def apply_options(scene: Scene, options: SceneOptions) -> Scene:
+    """Put what the user said about wavelengths, resolution and date over what the file says."""
+    _check(options)
+    if options.wavelengths is not None and (centres := _given_centres(options)):
         if len(centres) != scene.bands.count:
             raise InputError(
-                f"{options.wavelengths} lists {len(centres)} wavelengths, but {location} has "
+                f"{options.wavelengths} lists {len(centres)} wavelengths, but {scene.location} has "
                 f"{scene.bands.count} bands. Give one band centre a line, for every band."
             )
         bands = replace(scene.bands, wavelengths_nm=centres)
@@ -79,7 +81,17 @@ def open_scene(location: Location, options: SceneOptions = SceneOptions()) -> Sc
         scene = replace(scene, notes=(*scene.notes, note))
     elif options.pixel_size_m is not None:
         scene = replace(scene, grid=replace(scene.grid, pixel_size_m=options.pixel_size_m))
-    return replace(scene, acquired=iso_time(options.date) or scene.acquired)
+    if options.date is not None:
+        scene = replace(scene, acquired=iso_time(options.date), acquired_from="--date")
+    return scene
+
+
+def _given_centres(options: SceneOptions) -> tuple[float, ...] | None:
+    if options.wavelengths is None:
+        return None
+    from hsiscale.formats.tables import read_wavelengths
+
+    return read_wavelengths(options.wavelengths)
 
 
 def open_raster(location: Location, variable: str | None = None) -> Scene:

@@ -123,12 +123,7 @@ def _load(
         stored = scene.read(part)
         present = scene.product(stored, features[part.within(held)])
         measured[part.within(held)] = present
-        shown = (part & tile).subsampled(step)
-        if shown.pixels:
-            rows, cols = (part & tile).within(part)
-            every = (
-                slice(shown.row * step - part.row, rows.stop, step),
-                slice(shown.col * step - part.col, cols.stop, step),
-            )
-            colors = scene.true_color(stored[every]) * present[every][..., None]
-            result.preview[shown.within(tile.subsampled(step))] = colors
+        if (shown := part & tile).subsampled(step).pixels:
+            own, every = shown.within(part), shown.every(step)
+            colors = scene.true_color(stored[own][every]) * present[own][every][..., None]
+            result.preview[shown.subsampled(step).within(tile.subsampled(step))] = colors

@@ -49,6 +49,7 @@ class Cube:
     bands: Bands
     source: str
     acquired: str | None
+    acquired_from: str
     has_split: bool = False
     labels: CubeLabels | None = None
     measured_pixels: int = 0
@@ -104,11 +105,12 @@ class Cube:
             bands=self.bands,
             read=self.reflectance.read,
             acquired=self.acquired,
+            acquired_from=self.acquired_from,
         )
 
     def commit(self, survey: Survey, made_from: str) -> None:
         """Write all but the chunks, which are in place. This is what makes the cube visible."""
-        writer = DatasetWriter(self.location, self.grid)
+        writer = DatasetWriter(self.location, self.grid, reserved=("label",))
         writer.add_summary("sample", ("pixel", "band"), survey.spectra)
         writer.add_image(self.reflectance, **_describe_bands(writer, self.bands))
         if self.labels is not None:

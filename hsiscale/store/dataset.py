@@ -23,13 +23,15 @@ _GRID_MAPPING = "spatial_ref"
 class DatasetWriter:
     """Collects a store's metadata and small arrays in memory. `commit` writes them, root last."""
 
-    def __init__(self, location: Location, grid: Grid) -> None:
+    def __init__(self, location: Location, grid: Grid, reserved: tuple[str, ...] = ()) -> None:
+        """`reserved` names arrays that are ours even while the store lacks them."""
         import zarr
 
         self._location, self._files = location, dict[str, Any]()
         self._root = zarr.create_group(zarr.storage.MemoryStore(self._files), zarr_format=3)
         self._summary = self._root.create_group(SUMMARY)
         self._band_coordinates: list[str] = []
+        self._reserved = reserved
         self._placed = grid.transform is not None
         self._add_grid(grid)
 
@@ -72,7 +74,7 @@ class DatasetWriter:
         import zarr
 
         shown = {name: value for name, value in attributes.items() if value is not None}
-        stamp = stamp_fields(kind, made_from, list(self._root))
+        stamp = stamp_fields(kind, made_from, list({*self._root, *self._reserved}))
         self._root.update_attributes({**shown, **stamp, _RECORD: json.dumps(record)})
         with warnings.catch_warnings(action="ignore", category=zarr.errors.ZarrUserWarning):
             zarr.consolidate_metadata(self._root.store)
@@ -127,12 +129,13 @@ def read_record(location: Location, stamp: Stamp) -> Any:
 
 def read_summary(location: Location, name: str) -> NDArray[Any]:
     import zarr
+    from zarr.buffer.cpu import Buffer
 
     folder = location / SUMMARY / name
-    # Loading the files here keeps the reading of every store within Location.
-    files = {
-        key: zarr.buffer.cpu.Buffer.from_bytes((folder / key).read()) for key, _ in folder.walk()
-    }
-    if ZARR_ROOT not in files:
-        raise InputError(f"{location} is damaged: {SUMMARY}/{name} is missing. Copy it again.")
-    return np.asarray(zarr.open_array(zarr.storage.MemoryStore(files), mode="r")[...])
+    files = {key: Buffer.from_bytes((folder / key).read()) for key, _ in folder.walk()}
+    if ZARR_ROOT in files:
+        array = zarr.open_array(zarr.storage.MemoryStore(files), mode="r")  # type: ignore[arg-type]
+        # Beside its metadata, an array with any values has one chunk.
+        if len(files) > 1 or array.size == 0:
+            return np.asarray(array[...])
+    raise InputError(f"{location} is damaged: {SUMMARY}/{name} is missing. Copy it again.")

@@ -6,8 +6,9 @@ killed leaves its draft for the same command to continue, and no other command u
 """
 
 import contextlib
+import errno
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from types import TracebackType
@@ -21,6 +22,7 @@ from hsiscale.store.stamp import ROOT_FILES, Kind, read_stamp, work_folder
 
 T = TypeVar("T")
 _LOCK = "hsiscale.lock"
+_SWAPPING = "swapping"
 _OUR_WORK = re.compile(rf"{re.escape(_LOCK)}|draft-[0-9a-f]+")
 _DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 _PARALLEL_COPIES = 32
@@ -53,48 +55,40 @@ class Publication:
         self, out: Location, kind: Kind, *, inputs: Sequence[Location], overwrite: bool
     ) -> None:
         self.out, self._kind, self._overwrite = out.resolved(), kind, overwrite
-        self._work = work_folder(self.out)
-        self._lock: filelock.BaseFileLock | None = None
-        self._made_folders: list[Location] = []
-        self._draft: Draft | None = None
         refuse_overlap(self.out, inputs)
-        refuse_overlap(self._work, inputs)
-        leftovers = _contents(self._work)
-        if self._work.is_file() or not all(_OUR_WORK.fullmatch(each.name) for each in leftovers):
-            raise InputError(
-                f"{self._work} is where {out.name} would be built, but it holds files that "
-                "hsiscale didn't write. Move it, or choose another output."
-            )
-        # A run that was killed while publishing is settled by `begin`.
-        if not leftovers:
-            self._refuse_occupied(self._overwrite)
+        refuse_overlap(work_folder(self.out), inputs)
+        self._work = _WorkFolder(self.out)
+        self._draft: Draft | None = None
+        # What a killed run left is settled by `begin`.
+        if not self._work.left_by_a_run:
+            self._refuse_occupied(overwrite)
 
     def begin(self, fingerprint: str) -> Draft | None:
         """The draft to fill, or None if a killed run of this very command had finished it."""
-        interrupted = self._work.is_folder()
-        self._take_lock()
-        for folder in self._drafts():
-            if read_stamp(folder / "store") is not None and (folder / "swapping").is_file():
-                self._swap(folder)
-        stamp = read_stamp(self.out)
-        draft = Draft(self._work / f"draft-{fingerprint}", fingerprint)
-        if interrupted and stamp and stamp.fingerprint == fingerprint and not self._overwrite:
-            self._remove_work()
-            return None
-        self._refuse_occupied(self._overwrite)
-        for folder in self._drafts():
-            if folder != draft.folder or (folder / "swapping").is_file():
+        self._work.lock()
+        for folder in self._work.drafts():
+            if (folder / _SWAPPING).is_file():
+                if read_stamp(folder / "store") is not None:
+                    self._swap(folder)
                 folder.delete()
-        self._draft = draft
-        return draft
+        stamp = read_stamp(self.out)
+        finished = self._work.left_by_a_run and stamp and stamp.fingerprint == fingerprint
+        if not finished or self._overwrite:
+            self._refuse_occupied(self._overwrite)
+            self._draft = Draft(self._work.location / f"draft-{fingerprint}", fingerprint)
+        for folder in self._work.drafts():
+            if self._draft is None or folder != self._draft.folder:
+                folder.delete()
+        return self._draft
 
     def publish(self) -> None:
         """Put the draft, which now has its root file, in the output's place."""
         assert self._draft is not None
+        folder, self._draft = self._draft.folder, None  # finished work outlasts a refusal
         self._refuse_occupied(self._overwrite)
-        (self._draft.folder / "swapping").write(b"")
-        self._swap(self._draft.folder)
-        self._remove_work()
+        (folder / _SWAPPING).write(b"")
+        self._swap(folder)
+        folder.delete()
 
     def __enter__(self) -> Self:
         return self
@@ -103,15 +97,8 @@ class Publication:
         self, _: type[BaseException] | None, error: BaseException | None, __: TracebackType | None
     ) -> None:
         if isinstance(error, InputError) and self._draft is not None:
-            self._remove_work()
-            for folder in self._made_folders:
-                with contextlib.suppress(OSError):
-                    folder.path.rmdir()
-        if self._lock is not None:
-            self._lock.release()
-
-    def _drafts(self) -> list[Location]:
-        return [each for each in _contents(self._work) if each.name != _LOCK]
+            self._draft.folder.delete()
+        self._work.unlock()
 
     def _refuse_occupied(self, overwrite: bool) -> None:
         present = {each.name for each in _contents(self.out)}
@@ -132,24 +119,6 @@ class Publication:
                 f"{self.out} holds {added[0]}, which hsiscale didn't write, so --overwrite won't "
                 "replace it. Move that out, or choose another output."
             )
-
-    def _take_lock(self) -> None:
-        if not self._work.is_local:
-            return
-        folder = self._work.parent
-        while not folder.exists():
-            self._made_folders.append(folder)
-            folder = folder.parent
-        try:
-            self._work.path.mkdir(parents=True, exist_ok=True)
-            self._lock = filelock.FileLock((self._work / _LOCK).path, blocking=False)
-            self._lock.acquire()
-        except filelock.Timeout:
-            raise HsiscaleError(f"Another run is writing {self.out}. Wait for it to end.") from None
-        except (PermissionError, NotADirectoryError, FileExistsError) as error:
-            raise InputError(
-                f"Cannot write {self.out}: {error.strerror}. Choose another output."
-            ) from None
 
     def _swap(self, folder: Location) -> None:
         """Every step can be done twice, so a rerun completes a swap that was cut short."""
@@ -174,17 +143,82 @@ class Publication:
             list(pool.map(lambda name: (new / name).copy_to(self.out / name), plain))
         for name in sorted(filter(_is_root, names), key=_depth, reverse=True):
             (new / name).copy_to(self.out / name)
-        (folder / "swapping").delete()
+        (folder / _SWAPPING).delete()
 
-    def _remove_work(self) -> None:
-        for folder in self._drafts():
-            folder.delete()
-        if self._lock is not None:
-            self._lock.release()
+
+class _WorkFolder:
+    """`OUT.partial`. Its lock only saves work: it frees itself on a kill, and S3 has none."""
+
+    def __init__(self, out: Location) -> None:
+        self._out, self.location = out, work_folder(out)
+        self._lock: filelock.BaseFileLock | None = None
+        self._made_parents: list[Location] = []
+        names = [each.name for each in _contents(self.location)]
+        if self.location.is_file() or not all(map(_OUR_WORK.fullmatch, names)):
+            raise InputError(
+                f"{self.location} is where {out.name} would be built, but it holds files that "
+                "hsiscale didn't write. Move it, or choose another output."
+            )
+        self.left_by_a_run = bool(names)
+
+    def drafts(self) -> list[Location]:
+        return [each for each in _contents(self.location) if each.name != _LOCK]
+
+    def lock(self) -> None:
+        if not self.location.is_local:
+            return
+        parent = self.location.parent
+        while not parent.exists():
+            self._made_parents.append(parent)
+            parent = parent.parent
+        try:
+            self.location.path.mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock((self.location / _LOCK).path, blocking=False)
+            lock.acquire()
+        except filelock.Timeout:
+            raise HsiscaleError(f"Another run is writing {self._out}. Wait for it.") from None
+        except OSError as error:
+            if error.errno == errno.ENOSPC:
+                raise
+            raise InputError(
+                f"Cannot write {self._out}: {error.strerror}. Choose another output."
+            ) from None
+        self._lock = lock
+
+    def unlock(self) -> None:
+        """Also removes the folder if it holds no draft, and the parents that were made for it."""
+        if self._lock is None:
+            return
+        self._lock.release()
+        self._lock = None
+        if not self.drafts():
             with contextlib.suppress(OSError):  # the next run may have moved in already
                 for name in (_LOCK, *_DESKTOP_LITTER):
-                    (self._work / name).delete()
-                self._work.path.rmdir()
+                    (self.location / name).delete()
+                for folder in (self.location, *self._made_parents):
+                    folder.path.rmdir()
+
+
+@contextlib.contextmanager
+def exclusive(store: Location) -> Iterator[None]:
+    """Keep other runs from writing a store that is changed in place."""
+    claim = _WorkFolder(store.resolved())
+    claim.lock()
+    try:
+        yield
+    finally:
+        claim.unlock()
+
+
+def check_file_output(out: Location, inputs: Iterable[Location], overwrite: bool) -> None:
+    """The rules for an output that is one file."""
+    refuse_overlap(out, inputs)
+    if out.is_folder():
+        raise InputError(f"{out} is a folder. Name a file to write.")
+    if out.exists() and not overwrite:
+        raise InputError(
+            f"{out} already exists. Choose another output, or replace it with --overwrite."
+        )
 
 
 def refuse_overlap(out: Location, inputs: Iterable[Location]) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.swa_utils import update_bn
 
 from hsiscale.models.base import Network, channels_last
 from hsiscale.training.crops import CROP, CropSampler
@@ -130,7 +131,7 @@ class CycleSchedule(Schedule):
 
     unit, margin, final_roles = "steps", CROP // 2, (Role.TRAIN, Role.VALIDATION, Role.GAP)
     first_share, warm_up, steps_per_round = 0.45, 0.15, 50
-    smoothing, weight_decay = 0.05, 0.05
+    smoothing, weight_decay, statistics_batches = 0.05, 0.05, 24
 
     @staticmethod
     def planned_length(recipe: Recipe, patches: PatchSet) -> int:
@@ -163,19 +164,23 @@ class CycleSchedule(Schedule):
         ]
         return torch.optim.AdamW(groups, fused=True)
 
-    def next_round(self) -> Iterator[Step]:
-        cycle = self._cycle
-        held_out = self.state["done"] < self._judged_at
-        roles = (Role.TRAIN,) if held_out else self.final_roles
-        pixels = torch.from_numpy(self.patches.pixels(roles).sum(axis=0))
-        self._class_weights = pixels.clamp(min=1).rsqrt().to(self.team.device)
-        sampler = CropSampler(self.patches, roles, self.noise)
-        for step in self._round:
+    @property
+    def _roles(self) -> tuple[Role, ...]:
+        return (Role.TRAIN,) if self.state["done"] < self._judged_at else self.final_roles
+
+    def _batches(self, steps: range) -> Iterator[Callable[[], Batch]]:
+        sampler = CropSampler(self.patches, self._roles, self.noise)
+        for step in steps:
             seeds = [(self.seed, step, slot) for slot in range(self.recipe["batch_size"])]
-            rate = self.recipe["learning_rate"] * self._shape(
-                (cycle.index(step) + 0.5) / len(cycle)
-            )
-            yield rate, self._my_share(seeds, sampler.batch)
+            yield self._my_share(seeds, sampler.batch)
+
+    def next_round(self) -> Iterator[Step]:
+        cycle, steps = self._cycle, self._round
+        pixels = torch.from_numpy(self.patches.pixels(self._roles).sum(axis=0))
+        self._class_weights = pixels.clamp(min=1).rsqrt().to(self.team.device)
+        shapes = (self._shape((cycle.index(step) + 0.5) / len(cycle)) for step in steps)
+        rates = (self.recipe["learning_rate"] * shape for shape in shapes)
+        return zip(rates, self._batches(steps), strict=True)
 
     def _shape(self, along: float) -> float:
         if along < self.warm_up:
@@ -195,6 +200,10 @@ class CycleSchedule(Schedule):
 
     def end_round(self, network: Network) -> dict[str, Any]:
         state = self.state
+        if self._round.stop == self._cycle.stop:
+            # Running statistics lag behind the weights, and rest on only the last few batches.
+            batches = self._batches(range(self.statistics_batches))
+            update_bn((draw().spectra for draw in batches), network, self.team.device)
         state["done"] = self._round.stop
         state["finished"] = state["done"] == self.length
         if state["done"] != self._judged_at:

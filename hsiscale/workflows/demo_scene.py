@@ -4,16 +4,17 @@ AVIRIS, 12 June 1992. M. F. Baumgardner, L. L. Biehl and D. A. Landgrebe (2015),
 Research Repository, doi:10.4231/R7RX991C, CC BY 3.0.
 """
 
-import io
-from typing import Any
+from dataclasses import replace
+from importlib.resources import files
+from typing import TYPE_CHECKING
 
-import numpy as np
-from numpy.typing import NDArray
-
+from hsiscale.classes import ClassTable, CropClass
+from hsiscale.formats.scene import Scene, SceneOptions
+from hsiscale.formats.sources import open_scene
 from hsiscale.location import Location
-from hsiscale.store.cube import Cube
-from hsiscale.store.stamp import read_stamp
-from hsiscale.workflows.ingest import ingest
+
+if TYPE_CHECKING:
+    from hsiscale.formats.labels import Labels
 
 NAME = "demo:indian-pines"
 CREDIT = "Indian Pines: Baumgardner, Biehl and Landgrebe, Purdue University (CC BY 3.0)"
@@ -25,38 +26,15 @@ CLASS_NAMES = (
 )  # fmt: skip
 
 
-def load() -> tuple[NDArray[np.uint16], NDArray[np.uint8], list[float]]:
-    """The cube, its labels with 0 for none, and its band centres in nm."""
+def open_demo_scene() -> tuple[Scene, "Labels"]:
     from tensorly.datasets import load_indian_pines
 
-    scene = load_indian_pines()
-    labels, centres = scene.ticks
-    return np.asarray(scene.tensor, np.uint16), np.asarray(labels, np.uint8), list(centres)
+    from hsiscale.formats.labels import open_labels
 
-
-def write_files(folder: Location) -> dict[str, Any]:
-    """Save the scene as a user's files, and return them as arguments for `ingest`."""
-    values, labels, centres = load()
-    for name, array in (("indian_pines.npy", values), ("labels.npy", labels)):
-        buffer = io.BytesIO()
-        np.save(buffer, array)
-        (folder / name).write(buffer.getvalue())
-    rows = [f"{number},{name}\n" for number, name in enumerate(CLASS_NAMES, start=1)]
-    (folder / "classes.csv").write("".join(["id,name\n", *rows]).encode())
-    (folder / "wavelengths.txt").write("".join(f"{centre}\n" for centre in centres).encode())
-    return {
-        "source": folder / "indian_pines.npy",
-        "labels": folder / "labels.npy",
-        "classes": folder / "classes.csv",
-        "wavelengths": folder / "wavelengths.txt",
-        "band_axis": 2,
-        "pixel_size": PIXEL_SIZE_M,
-        "date": "1992-06-12",
-    }
-
-
-def ingest_into(folder: Location) -> Cube:
-    cube = folder / "indian_pines.zarr"
-    if read_stamp(cube) is None:
-        ingest(cube=cube, engine="local", **write_files(folder / "files"))
-    return Cube.open(cube)
+    folder = Location.of(str(files("tensorly.datasets") / "data"))
+    options = SceneOptions(band_axis=2, pixel_size_m=PIXEL_SIZE_M, date="1992-06-12")
+    scene = open_scene(folder / "Indian_pines_corrected.npy", options)
+    centres = tuple(map(float, load_indian_pines().ticks[1]))
+    labels = open_labels(folder / "Indian_pines_gt.npy")
+    labels.classes = ClassTable(CropClass.of(*each) for each in enumerate(CLASS_NAMES, start=1))
+    return replace(scene, bands=replace(scene.bands, wavelengths_nm=centres)), labels

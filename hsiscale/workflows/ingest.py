@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hsiscale.engines import Placement, start_engine
-from hsiscale.errors import InputError
 from hsiscale.formats.scene import PixelReader
 from hsiscale.grid import PATCH, Tiling, Window
 from hsiscale.location import Location, PathLike
@@ -18,11 +16,9 @@ from hsiscale.store.cube import LABEL_CHUNK, Cube
 from hsiscale.store.publication import Publication
 from hsiscale.store.receipts import Receipt, Tally
 from hsiscale.store.stamp import fingerprint
+from hsiscale.workflows.labelling import LabelRequest, StripLabels, labels_of_strips
 from hsiscale.workflows.strips import Strip, file_versions, open_source, scene_options
 from hsiscale.workflows.tiled import Pass, run_passes
-
-if TYPE_CHECKING:
-    from hsiscale.formats.labels import Labels
 
 
 def ingest(
@@ -48,8 +44,8 @@ def ingest(
     """Store a source as a cube, or a flight's folder as a folder of cubes. Returns its path."""
     placement, out = Placement(engine, workers, device), Location.of(cube)
     options = scene_options(wavelengths, variable, band_axis, pixel_size, date)
-    opened = open_source(Location.of(source), options)
-    given = _open_labels(labels, class_field, classes, unlabelled, layer, label_variable)
+    opened = open_source(source, options)
+    given = LabelRequest(labels, class_field, classes, unlabelled, layer, label_variable).open()
     label_files = given.files if given else ()
     inputs = [*opened.inputs, *label_files]
     with Publication(out, "cube", inputs=inputs, overwrite=overwrite) as publication:
@@ -59,8 +55,11 @@ def ingest(
         if draft is None:
             return str(out)
         strips = opened.strips
-        cubes = [_planned_cube(strip, opened.store_for(strip, draft.store)) for strip in strips]
-        cubes = _with_labels(cubes, [given or strip.labels for strip in strips])
+        # Labels go first, so that a file that misses the flight is refused before the long copy.
+        cubes = [
+            _planned_cube(strip, opened.store_for(strip, draft.store), on_strip)
+            for strip, on_strip in zip(strips, labels_of_strips(strips, given), strict=True)
+        ]
         passes = [_copying(strip, cube) for strip, cube in zip(strips, cubes, strict=True)]
         with start_engine(placement) as running:
             tallies = run_passes(running, draft, passes, "Ingesting")
@@ -74,42 +73,19 @@ def ingest(
     return str(out)
 
 
-def _open_labels(
-    file: PathLike | None,
-    class_field: str | None,
-    classes: PathLike | None,
-    unlabelled: str | float | None,
-    layer: str | None,
-    label_variable: str | None,
-) -> "Labels | None":
-    settings = class_field, classes, unlabelled, layer, label_variable
-    if file is None:
-        if any(setting is not None for setting in settings):
-            raise InputError("Options about labels were given without labels. Add --labels FILE.")
-        return None
-    # The GIS libraries take longer to import than a small cube takes to ingest.
-    from hsiscale.formats.labels import open_labels
-    from hsiscale.workflows.labelling import label_options
-
-    return open_labels(Location.of(file), label_options(*settings))
-
-
-def _planned_cube(strip: Strip, location: Location) -> Cube:
+def _planned_cube(strip: Strip, location: Location, labels: StripLabels | None) -> Cube:
+    """The cube's record, with its labels written."""
     scene = strip.scene
-    has_split = strip.split is not None
-    source = str(scene.location)
-    return Cube(location, scene.grid, strip.survey.bands, source, scene.acquired, has_split)
-
-
-def _with_labels(cubes: list[Cube], labels: "list[Labels | None]") -> list[Cube]:
-    """Labels go first, so that a file that misses the flight is refused before the long copy."""
-    pairs = [(each, cube) for each, cube in zip(labels, cubes, strict=True) if each is not None]
-    if not pairs:
-        return cubes
-    from hsiscale.workflows.labelling import place_labels
-
-    placed = zip(place_labels(pairs), cubes, strict=True)
-    return [replace(cube, labels=each.write(cube)) for each, cube in placed]
+    cube = Cube(
+        location,
+        scene.grid,
+        strip.survey.bands,
+        source=str(scene.location),
+        acquired=scene.acquired,
+        acquired_from=scene.acquired_from,
+        has_split=strip.split is not None,
+    )
+    return replace(cube, labels=labels and labels.write(cube))
 
 
 def _write_split(

@@ -1,56 +1,86 @@
-"""Writing a label file into cubes, for both `ingest` and `label`."""
+"""Laying a label file on scenes, and writing it into their cubes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
+from hsiscale.classes import ClassTable
 from hsiscale.errors import InputError
-from hsiscale.formats.labels import LabelOptions, Labels, PlacedLabels
-from hsiscale.grid import Tiling
+from hsiscale.formats.scene import Scene
+from hsiscale.grid import Tiling, Window
 from hsiscale.location import Location, PathLike
 from hsiscale.progress import log
 from hsiscale.store.class_maps import stored_ids
 from hsiscale.store.cube import LABEL_CHUNK, Cube, CubeLabels
 from hsiscale.store.receipts import Receipt, Tally
+from hsiscale.workflows.strips import Strip
 
-
-def label_options(
-    class_field: str | None,
-    classes: PathLike | None,
-    unlabelled: str | float | None,
-    layer: str | None,
-    label_variable: str | None,
-) -> LabelOptions:
-    table = None if classes is None else Location.of(classes)
-    none = None if unlabelled is None else str(unlabelled)
-    return LabelOptions(class_field, table, none, layer, label_variable)
+if TYPE_CHECKING:
+    from hsiscale.formats.labels import Labels
 
 
 @dataclass(frozen=True)
-class PlacedOnCube:
-    """Labels on one cube's grid, with the pixels of each class counted."""
+class LabelRequest:
+    """A label file, if one was named, and what the user said about it."""
 
-    labels: Labels
-    placed: PlacedLabels
+    file: PathLike | None
+    class_field: str | None
+    classes: PathLike | None
+    unlabelled: str | float | None
+    layer: str | None
+    variable: str | None
+
+    def open(self, known: ClassTable | None = None) -> "Labels | None":
+        if self.file is None:
+            if any(setting is not None for setting in vars(self).values()):
+                raise InputError("Options about labels were given with no labels. Add --labels.")
+            return None
+        # The GIS libraries take longer to import than a small cube takes to ingest.
+        from hsiscale.formats.labels import LabelOptions, open_labels
+
+        table = None if self.classes is None else Location.of(self.classes)
+        unlabelled = None if self.unlabelled is None else str(self.unlabelled)
+        options = LabelOptions(self.class_field, table, unlabelled, self.layer, self.variable)
+        return open_labels(Location.of(self.file), options, known)
+
+
+@dataclass(frozen=True)
+class StripLabels:
+    """Labels on one scene's grid. `read` gives ids, and `pixels` counts each class."""
+
+    source: str
+    classes: ClassTable
     pixels: tuple[int, ...]
+    read: Callable[[Window], NDArray[np.uint32]]
 
     def write(self, cube: Cube) -> CubeLabels:
-        classes, tally = self.labels.classes, Tally()
-        array = cube.label_array(classes)
+        array, tally = cube.label_array(self.classes), Tally()
         for window in Tiling(cube.grid.window, LABEL_CHUNK):
-            tally.add(Receipt(array.write(window, stored_ids(array, self.placed.read(window).ids))))
-        return CubeLabels(classes, self.pixels, self.labels.location.name, tally.content)
+            tally.add(Receipt(array.write(window, stored_ids(array, self.read(window)))))
+        return CubeLabels(self.classes, self.pixels, self.source, tally.content)
 
 
-def place_labels(pairs: Sequence[tuple[Labels, Cube]]) -> list[PlacedOnCube]:
-    """Lay labels on cubes, and tell what they cover. Nothing is written."""
+def labels_of_strips(strips: Sequence[Strip], given: "Labels | None") -> list[StripLabels | None]:
+    """`given` on every strip, or without it, what each strip's data set or cube brings."""
+    files = [given or strip.labels for strip in strips]
+    scenes = [(each, strip.scene) for each, strip in zip(files, strips, strict=True) if each]
+    placed = iter(place_labels(scenes))
+    return [
+        next(placed) if each else _stored(s.cube) for each, s in zip(files, strips, strict=True)
+    ]
+
+
+def place_labels(pairs: Sequence[tuple["Labels", Scene]]) -> list[StripLabels]:
+    """Lay labels on scenes, and tell what they cover. Nothing is written."""
     for note in dict.fromkeys(note for labels, _ in pairs for note in labels.notes):
         log.info("%s", note)
-    placed = [_place(labels, cube) for labels, cube in pairs]
+    placed = [_place(labels, scene) for labels, scene in pairs]
     if pairs and not any(sum(each.pixels) for each in placed):
-        labels, cube = pairs[0]
-        scenes = cube.source if len(pairs) == 1 else f"any of the {len(pairs)} strips"
+        labels, scene = pairs[0]
+        scenes = scene.location if len(pairs) == 1 else f"any of the {len(pairs)} strips"
         raise InputError(
             f"{labels.location} gives no labelled pixel in {scenes}. Its extent is "
             f"{labels.describe_extent()}. Check that it is for this flight, and that it holds "
@@ -59,14 +89,21 @@ def place_labels(pairs: Sequence[tuple[Labels, Cube]]) -> list[PlacedOnCube]:
     return placed
 
 
-def _place(labels: Labels, cube: Cube) -> PlacedOnCube:
-    placed = labels.on(cube.grid, cube.source)
+def _stored(cube: Cube | None) -> StripLabels | None:
+    if cube is None or cube.labels is None:
+        return None
+    return StripLabels(
+        cube.labels.source, cube.labels.classes, cube.labels.pixels, cube.read_labels
+    )
+
+
+def _place(labels: "Labels", scene: Scene) -> StripLabels:
+    placed, name = labels.on(scene.grid, str(scene.location)), scene.location.name
     pixels, contested = np.zeros(len(labels.classes), np.int64), 0
-    for window in Tiling(cube.grid.window, LABEL_CHUNK):
+    for window in Tiling(scene.grid.window, LABEL_CHUNK):
         block = placed.read(window)
         pixels += labels.classes.count(block.ids)
         contested += block.contested
-    name = Location(cube.source).name
     log.info("%s: %s labelled pixels in %d classes", name, f"{pixels.sum():,}", (pixels > 0).sum())
     if contested:
         log.info(
@@ -74,4 +111,5 @@ def _place(labels: Labels, cube: Cube) -> PlacedOnCube:
             name,
             f"{contested:,}",
         )
-    return PlacedOnCube(labels, placed, tuple(pixels.tolist()))
+    counts = tuple(pixels.tolist())
+    return StripLabels(labels.location.name, labels.classes, counts, lambda w: placed.read(w).ids)

@@ -59,7 +59,7 @@ def segment(
             f"--tile is {tile}. Give from 1 to {LARGEST_TILE} pixels, or leave it out."
         )
     options = scene_options(wavelengths, variable, band_axis, pixel_size, date)
-    opened = open_source(Location.of(source), options)
+    opened = open_source(source, options)
     inputs = [*opened.inputs, folder]
     with Publication(target, "result", inputs=inputs, overwrite=overwrite) as publication:
         job = SegmentJob.plan(opened, read_model(folder), str(folder), tile, any_resolution)
@@ -135,7 +135,7 @@ class SegmentJob:
             source=str(scene.location),
             model_fingerprint=model.fingerprint,
             acquired=scene.acquired,
-            acquired_from=matched.strip.acquired_from,
+            acquired_from=scene.acquired and scene.acquired_from,
             model={key: model.training[key] for key in ("recipe", "seed", "validation")},
         )
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hsiscale.errors import HsiscaleError, InputError
 from hsiscale.formats.scene import Scene, SceneOptions
-from hsiscale.formats.sources import is_zarr, open_scene
+from hsiscale.formats.sources import apply_options, is_zarr, open_scene
 from hsiscale.formats.survey import Survey, survey_scene
 from hsiscale.grid import Window
 from hsiscale.location import Location, PathLike
@@ -26,6 +26,7 @@ from hsiscale.store.stamp import (
     refuse_unfinished,
     write_folder_root,
 )
+from hsiscale.workflows import demo_scene
 
 if TYPE_CHECKING:
     from hsiscale.formats.labels import Labels
@@ -41,7 +42,6 @@ class Strip:
     cube: Cube | None = None
     labels: "Labels | None" = None
     split: Callable[[Window], NDArray[np.uint8]] | None = None
-    acquired_from: str | None = None
 
     @cached_property
     def survey(self) -> Survey:
@@ -105,8 +105,13 @@ def file_versions(files: tuple[Location, ...]) -> list[tuple[str, int, str]]:
     return sorted((file.url, stat.size, stat.version) for file, stat in stats.items())
 
 
-def open_source(location: Location, options: SceneOptions) -> Source:
+def open_source(path: PathLike, options: SceneOptions) -> Source:
     """Open every strip, so that a bad one is refused before any work, and tell what was noted."""
+    if path == demo_scene.NAME:
+        scene, labels = demo_scene.open_demo_scene()
+        strip = Strip("indian_pines", apply_options(scene, options), labels=labels)
+        return Source(scene.location, [strip], is_folder=False)
+    location = Location.of(path)
     refuse_unfinished(location)
     stamp = read_stamp(location)
     if stamp is not None and stamp.kind != "cube":
@@ -122,16 +127,13 @@ def open_source(location: Location, options: SceneOptions) -> Source:
     return source
 
 
-def apply_options(scene, options):
-    return scene
-
-
 def _open_strip(name: str, location: Location, options: SceneOptions) -> Strip:
     stamp = read_stamp(location)
     if stamp is None or stamp.kind != "cube" or not is_as_written(stamp):
         return Strip(name, open_scene(location, options))
     cube = Cube.open(location)
-    return Strip(name, apply_options(cube.as_scene(), options), cube)
+    split = cube.read_split if cube.has_split else None
+    return Strip(name, apply_options(cube.as_scene(), options), cube, split=split)
 
 
 def _strips_in(folder: Location, options: SceneOptions) -> list[Strip]:

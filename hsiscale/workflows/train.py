@@ -20,6 +20,7 @@ from hsiscale.training.recipes import (
 )
 from hsiscale.workflows import demo_scene
 from hsiscale.workflows.fitting import fit_model, prepare
+from hsiscale.workflows.ingest import ingest
 from hsiscale.workflows.training_ground import TrainingGround
 from hsiscale.workflows.training_report import tell_outcome
 
@@ -62,7 +63,10 @@ def train(
         if draft is None:
             return str(out)
         if with_demo:
-            opened.append(demo_scene.ingest_into(draft.folder / "demo"))
+            cube = ingest(
+                demo_scene.NAME, draft.folder / "demo.zarr", engine="local", overwrite=True
+            )
+            opened += open_cubes([Location(cube)])
         ground = TrainingGround.survey(opened, known, any_resolution)
         with start_engine(placement) as running:
             prepared = prepare(running, ground, chosen, draft.folder / "patches")

@@ -1,0 +1,59 @@
+"""What `jobs/NAME.py` runs: the command NAME, on Ray, with its YAML file if it has no arguments."""
+
+import argparse
+import contextlib
+import sys
+from pathlib import Path
+from typing import Any
+
+from hsiscale.cli import command_parser, main, report_error
+from hsiscale.config import load_mapping, suggest
+from hsiscale.errors import InputError
+
+
+def run_job(script: str) -> int:
+    name, arguments = Path(script).stem, sys.argv[1:]
+    if arguments:
+        return main([name, *arguments, "--engine", "ray"])
+    config = Path(script).resolve().with_suffix(".yaml")
+    try:
+        arguments = arguments_from(config, command_parser(name))
+    except InputError as error:
+        return report_error(error)
+    with contextlib.chdir(config.parent):  # its paths are relative to it
+        return main([name, "--engine", "ray", *arguments])
+
+
+def arguments_from(config: Path, parser: argparse.ArgumentParser) -> list[str]:
+    """Keys are the command's own argument names, such as `cubes`, `model` and `set`."""
+    if not config.is_file():
+        raise InputError(f"{config} does not exist. Create it, or give the job its arguments.")
+    fields = load_mapping(config.read_bytes(), str(config))
+    actions = {
+        (action.option_strings or [action.dest])[-1].lstrip("-").replace("-", "_"): action
+        for action in parser._actions
+        if action.dest not in ("help", "engine")
+    }
+    values = {key.replace("-", "_"): value for key, value in fields.items() if value is not None}
+    for key in values.keys() - actions.keys():
+        raise InputError(f"{config} has the unknown key {key!r}. {suggest(key, actions)}")
+    options, positionals = [], []
+    for key, action in actions.items():
+        if key not in values:
+            if action.required:
+                raise InputError(f"{config} lacks the key {key!r}. Add it.")
+        elif not action.option_strings:
+            positionals += _texts(values[key])
+        elif action.nargs != 0:
+            options += [f"{action.option_strings[-1]}={text}" for text in _texts(values[key])]
+        elif not isinstance(values[key], bool):
+            raise InputError(f"{config} sets {key} to {values[key]!r}. Give true or false.")
+        elif values[key]:
+            options.append(action.option_strings[-1])
+    return [*options, "--", *positionals]
+
+
+def _texts(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        return [f"{key}={each}" for key, each in value.items()]
+    return [str(each) for each in (value if isinstance(value, list) else [value])]

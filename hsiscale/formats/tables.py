@@ -1,0 +1,201 @@
+"""Class tables and wavelength lists, as people type them and spreadsheets save them."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Iterator
+
+from PIL import ImageColor
+
+from hsiscale.classes import NO_CLASS, ClassTable, CropClass, name_key
+from hsiscale.errors import InputError
+from hsiscale.formats.wavelengths import to_nanometres
+from hsiscale.location import Location
+
+MAX_TABLE_BYTES = 4 * 2**20
+
+_DELIMITERS = ",;\t|"
+# What each column of a class table may be called, best first, without spaces or punctuation.
+_HEADINGS = {
+    "id": ("classid", "id", "code", "classcode", "value", "class", "label"),
+    "name": ("classname", "name", "crop", "cropname", "label", "class"),
+    "color": ("color", "colour", "classcolor", "classcolour", "hex", "rgb"),
+}
+# Three zeros are left out: 1.000 is a thousand in much of the world.
+_WHOLE_NUMBER = re.compile(r"([+-]?[0-9]{1,20})(?:[.,](?!000$)0+)?")
+_UNIT = r"nm|[uµμ]m|nanomet(?:er|re)s?|micromet(?:er|re)s?|microns?"
+_WAVELENGTH = re.compile(rf"(\+?[0-9]*[.,]?[0-9]+(?:e[+-]?[0-9]+)?)\.?\s*({_UNIT})?", re.I)
+_GROUPED = re.compile(r"^[0-9]{1,2}(?:,[0-9]{3}\.|\.[0-9]{3},|[ '’][0-9]{3}[.,])[0-9]+$")
+
+
+def tidy(text: str) -> str:
+    """Text without the differences that a reader cannot see."""
+    visible = re.sub("[\u200b\ufeff]", "", text)
+    return " ".join(unicodedata.normalize("NFC", visible).split())
+
+
+def whole_number(text: str) -> int | None:
+    """The value of `10`, `10.0` or `10,00`, and None for any other text."""
+    match = _WHOLE_NUMBER.fullmatch(text)
+    return int(match[1]) if match else None
+
+
+def read_classes(location: Location) -> ClassTable:
+    """Read a table with the columns `id,name[,color]`."""
+    columns, width, rows = _class_rows(location, _read_text(location, "class table", "strict"))
+    classes: dict[int, CropClass] = {}
+    for line, cells in rows:
+        where = f"{location}, line {line}"
+        if any(cells[width:]):
+            raise InputError(
+                f"{where} has more cells than the table has columns. "
+                "Put quotes around a name or colour that holds a comma."
+            )
+        row = {role: cells[index] for role, index in columns.items() if index < len(cells)}
+        class_id = whole_number(row.get("id", ""))
+        if class_id is None or not 0 <= class_id < NO_CLASS:
+            raise InputError(
+                f"{where}: the id {row.get('id', '')[:40]!r} is not a whole number from 0 to "
+                f"{NO_CLASS - 1}. Correct the row or remove it."
+            )
+        found = CropClass.of(class_id, row.get("name"), _color(row.get("color", ""), where))
+        first = classes.setdefault(class_id, found)
+        if name_key(first.name) != name_key(found.name):
+            raise InputError(
+                f"{where}: id {class_id} is both {first.name!r} and {found.name!r}. "
+                "Give each class an id of its own."
+            )
+    if not classes:
+        raise InputError(f"{location} lists no class. Add a row for each, such as 10,Maize.")
+    try:
+        return ClassTable(classes.values())
+    except InputError as error:
+        raise InputError(f"{location}: {error}") from None
+
+
+def read_wavelengths(location: Location) -> tuple[float, ...]:
+    """Read one band centre a line, in nanometres or micrometres. The result is in nanometres."""
+    # Only digits matter here, so a title in any code page does no harm.
+    lines = _read_text(location, "wavelength list", "replace").splitlines()
+    values: list[float] = []
+    units: set[str] = set()
+    for number, line in enumerate(lines, start=1):
+        text = _without_grouping(tidy(line).strip(_DELIMITERS + "\"' "))
+        if match := _WAVELENGTH.fullmatch(text):
+            values.append(float(match[1].replace(",", ".")))
+            units.update([match[2].lower()] if match[2] else [])
+        elif text and not text.startswith("#") and (values or not _is_title(text)):
+            raise InputError(
+                f"{location}, line {number}: {text[:40]!r} is not one wavelength. "
+                "Give one band centre a line, and no other column."
+            )
+    if not values:
+        raise InputError(f"{location} holds no wavelength. Give one band centre a line.")
+    # 1,2 / 2,3 would pass for decimal commas, but 1,400 / 2,410 are band numbers and centres.
+    if len(values) > 3 and [int(v) for v in values[:1000] if v < 1e6] in (
+        list(range(first, first + len(values[:1000]))) for first in (0, 1)
+    ):
+        raise InputError(
+            f"{location} holds band numbers. Give one band centre a line, and no other column."
+        )
+    if not 0 < min(values) <= max(values) < 100 * min(values):
+        raise InputError(
+            f"{location} runs from {min(values):g} to {max(values):g}, which no sensor does. "
+            "Give every band centre in one unit, with no thousands separator."
+        )
+    try:
+        return tuple(to_nanometres(values, units.pop() if len(units) == 1 else None))
+    except ValueError as error:
+        raise InputError(f"{location}: {error}") from None
+
+
+def _is_title(text: str) -> bool:
+    """Words are a title. One mistyped number, such as 4OO.5, is not."""
+    return not re.match(r"[+-]?[.,]?[0-9]", text) or bool(re.search(r"[^\W\d]{4}", text))
+
+
+def _without_grouping(text: str) -> str:
+    """Drop the thousands separator of 1,002.5 or 1.002,5."""
+    return re.sub(r"\D", "", text, count=1) if _GROUPED.match(text) else text
+
+
+def _read_text(location: Location, kind: str, errors: str) -> str:
+    if not location.is_file():
+        raise InputError(f"The {kind} {location} is not a file. Check the path.")
+    with location.open() as file:
+        data = file.read(MAX_TABLE_BYTES + 1)
+    if len(data) > MAX_TABLE_BYTES:
+        raise InputError(
+            f"{location} is over {MAX_TABLE_BYTES >> 20} MiB, the limit for a {kind}. "
+            "Check that it is the right file."
+        )
+    not_text = InputError(f'{location} is not UTF-8 text. Save the {kind} as "CSV UTF-8".')
+    if b"\0" in data:
+        raise not_text
+    try:
+        return data.decode("utf-8-sig", errors)
+    except UnicodeDecodeError:
+        raise not_text from None
+
+
+_Rows = list[tuple[int, list[str]]]
+
+
+def _class_rows(location: Location, text: str) -> tuple[dict[str, int], int, _Rows]:
+    """Each role's column, the number of columns, and the numbered rows below the headings."""
+    try:
+        readings = [list(_rows(text, delimiter)) for delimiter in _DELIMITERS]
+    except csv.Error as error:
+        raise InputError(f"{location} is not a CSV table ({error}). Save it as CSV.") from None
+    for rows in readings:
+        for position, (_, headings) in enumerate(rows):
+            if columns := _columns(headings):
+                body = [row for row in rows[position + 1 :] if _columns(row[1]) != columns]
+                return columns, len(headings), body
+    for rows in readings:
+        if rows and all(len(cells) > 1 and cells[0].isdecimal() for _, cells in rows):
+            return {"id": 0, "name": 1, "color": 2}, 3, rows
+    raise InputError(
+        f"{location} has no row of headings with an id and a name. "
+        "Start the table with id,name or id,name,color."
+    )
+
+
+def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    for raw in reader:
+        # A quote that is never closed would swallow the classes below it.
+        if any(re.search(rf"\n[0-9]+{re.escape(delimiter)}", cell) for cell in raw):
+            raise csv.Error(f"a quote before line {reader.line_num} is not closed")
+        cells = [tidy(cell) for cell in raw]
+        comment = cells and cells[0].startswith("# ") and not _columns(cells)
+        if any(cells) and not comment:
+            yield reader.line_num, cells
+
+
+def _columns(headings: list[str]) -> dict[str, int] | None:
+    keys = [re.sub(r"[\W_]", "", heading).casefold() for heading in headings]
+    columns: dict[str, int] = {}
+    for role, spellings in _HEADINGS.items():
+        found = (keys.index(each) for each in spellings if each in keys)
+        index = next((each for each in found if each not in columns.values()), None)
+        if index is not None:
+            columns[role] = index
+    return columns if {"id", "name"} <= columns.keys() else None
+
+
+def _color(text: str, where: str) -> str | None:
+    if not text:
+        return None
+    spelling = text.replace(" ", "")
+    if channels := re.fullmatch(r"\(?(\d+)[ ,;]+(\d+)[ ,;]+(\d+)(?:[ ,;]+255)?\)?", text):
+        spelling = f"rgb({','.join(channels.groups())})"
+    elif re.fullmatch("[0-9a-fA-F]{6}", text):
+        spelling = f"#{text}"
+    try:
+        return "#" + bytes(ImageColor.getrgb(spelling)[:3]).hex()
+    except ValueError:
+        raise InputError(
+            f"{where}: {text[:40]!r} is not a colour. Write one like #e6b422, or leave it empty."
+        ) from None

@@ -1,0 +1,225 @@
+"""From a file to its features: find the layers, choose one, and mend its geometry.
+
+Files are read from a temporary copy. SQLite then writes no journal beside a GeoPackage, and zips
+and buckets need no readers of their own.
+"""
+
+import contextlib
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+import numpy as np
+import shapely
+
+from hsiscale.errors import InputError
+from hsiscale.formats.overlay import NO_CRS_NOTE
+from hsiscale.formats.vectors import ogr
+from hsiscale.formats.vectors.features import (
+    Features,
+    Kind,
+    Layer,
+    Table,
+    listed,
+    match_field,
+    repaired,
+)
+from hsiscale.formats.vectors.geojson import read_geojson
+from hsiscale.formats.vectors.kml import read_kml
+from hsiscale.location import Location
+
+MAX_FILE_BYTES = 2**31
+# Parsed text takes about ten times its size in memory.
+MAX_TEXT_BYTES = 2**28
+
+_TEXT_READERS = {".geojson": read_geojson, ".json": read_geojson, ".kml": read_kml}
+_ARCHIVES = (".zip", ".kmz")
+# The files of one data set, by the extension of the first. A GeoPackage that is open in QGIS keeps
+# its latest edits in the -wal file.
+_PARTS = {
+    ".shp": (".shp", ".shx", ".dbf", ".prj", ".cpg"),
+    ".gpkg": (".gpkg", ".gpkg-wal"),
+    **{suffix: (suffix,) for suffix in _TEXT_READERS},
+}
+
+
+def is_vector(location: Location) -> bool:
+    """Whether the file is named as a vector file, or as any part of a Shapefile."""
+    return location.suffix in (*_PARTS, *_PARTS[".shp"], *_ARCHIVES)
+
+
+def read_features(
+    location: Location, kind: Kind = "polygons", layer: str | None = None, field: str | None = None
+) -> Features:
+    """Read the polygons, or the points, of one layer.
+
+    Without `layer`, it is the only one that holds that kind, or else the only one of those that
+    has `field`. A KML file is one layer.
+    """
+    if not location.is_file():
+        raise InputError(f"{location} is not a file. Check the path.")
+    if not is_vector(location):
+        raise InputError(f"{location} is not a GeoPackage, Shapefile, GeoJSON or KML file.")
+    files = _files(location)
+    with tempfile.TemporaryDirectory(prefix="hsiscale-") as folder, _explained(location):
+        layers = _layers(location, files, Path(folder))
+        chosen = _choose(location, layers, kind, layer, field)
+        notes = [f"{location.name}: read the layer {chosen.name!r}."] if len(layers) > 1 else []
+        return _mended(location, files, chosen.read(), kind, notes)
+
+
+@contextlib.contextmanager
+def _explained(location: Location) -> Iterator[None]:
+    try:
+        with np.errstate(invalid="ignore"):
+            yield
+    except InputError:
+        raise
+    # RuntimeError covers a zip with a password or an unknown method, and endless nesting.
+    except (
+        ValueError,
+        OverflowError,
+        EOFError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        zlib.error,
+        shapely.errors.ShapelyError,
+    ) as error:
+        raise InputError(
+            f"Cannot read {location}: {error}. Copy it again, or export it from your GIS."
+        ) from None
+
+
+def _files(location: Location) -> tuple[Location, ...]:
+    suffix = ".shp" if location.suffix in _PARTS[".shp"] else location.suffix
+    if len(_PARTS.get(suffix, ())) < 2:
+        return (location,)
+    beside = [each.name for each in location.parent.children()]
+    parts = _parts(location.stem, suffix, beside)
+    if suffix not in parts:
+        raise InputError(f"{location} is one part of a Shapefile. Put its .shp file beside it.")
+    return tuple(location.parent / name for name in parts.values())
+
+
+def _parts(stem: str, suffix: str, names: list[str]) -> dict[str, str]:
+    """The names of a data set's files by extension, which may be in any letter case."""
+    by_case = {name.lower(): name for name in names} | {name: name for name in names}
+    found = {
+        part: by_case.get(stem + part) or by_case.get((stem + part).lower())
+        for part in _PARTS[suffix]
+    }
+    return {part: name for part, name in found.items() if name}
+
+
+def _layers(location: Location, files: tuple[Location, ...], folder: Path) -> list[Layer]:
+    if location.suffix not in _ARCHIVES:
+        sizes = {each.name: each.stat().size for each in files}
+        return _copied_layers(sizes, lambda name: (location.parent / name).open(), folder)
+    with location.open() as file, zipfile.ZipFile(file) as archive:
+        sizes = {
+            each.filename: each.file_size
+            for each in archive.infolist()
+            if not PurePosixPath(each.filename).name.startswith("._")  # left by macOS
+        }
+        return _copied_layers(sizes, archive.open, folder)
+
+
+def _copied_layers(
+    sizes: dict[str, int], open_file: Callable[[str], IO[bytes]], folder: Path
+) -> list[Layer]:
+    layers: list[Layer] = []
+    copied = 0
+    for number, name in enumerate(sorted(sizes)):
+        suffix, stem = PurePosixPath(name).suffix.lower(), PurePosixPath(name).stem
+        if suffix not in _PARTS:
+            continue
+        parts = _parts(name[: -len(suffix)], suffix, list(sizes))
+        copied += sum(sizes[each] for each in parts.values())
+        limit = MAX_TEXT_BYTES if suffix in _TEXT_READERS else MAX_FILE_BYTES
+        if copied > limit:
+            raise ValueError(f"it holds over {limit >> 20} MiB. Keep only your site's features")
+        for part, part_name in parts.items():
+            with open_file(part_name) as source, (folder / f"{number}{part}").open("wb") as copy:
+                while block := source.read(2**22):
+                    copy.write(block)
+        layers += _open_layers(folder / f"{number}{suffix}", stem)
+    return layers
+
+
+def _open_layers(path: Path, name: str) -> list[Layer]:
+    if path.suffix == ".gpkg":
+        return ogr.geopackage_layers(path)
+    if path.suffix == ".shp":
+        return [ogr.shapefile_layer(path, name)]
+    table = _TEXT_READERS[path.suffix](path)
+    return [Layer(name, list(table.columns), ("polygons", "points"), lambda: table)]
+
+
+def _choose(
+    location: Location, layers: list[Layer], kind: Kind, name: str | None, field: str | None
+) -> Layer:
+    if name is not None:
+        fitting = [each for each in layers if each.name == name] or [
+            each for each in layers if each.name.casefold() == name.casefold()
+        ]
+        if not fitting:
+            raise InputError(
+                f"{location} has no layer {name!r}. "
+                f"Give --layer one of its layers: {listed([each.name for each in layers])}."
+            )
+    else:
+        fitting = [each for each in layers if kind in each.may_hold]
+        fitting = [each for each in fitting if field and match_field(field, each.fields)] or fitting
+    if not fitting:
+        raise _nothing_in(location, kind)
+    if len(fitting) > 1:
+        raise InputError(
+            f"{location} has {len(fitting)} layers of {kind}: "
+            f"{listed([each.name for each in fitting])}. Choose one with --layer."
+        )
+    return fitting[0]
+
+
+def _nothing_in(location: Location, kind: Kind) -> InputError:
+    return InputError(
+        f"{location} holds no {kind}. Check that it is the right file and layer, "
+        "and that its edits were saved."
+    )
+
+
+def _mended(
+    location: Location, files: tuple[Location, ...], table: Table, kind: Kind, notes: list[str]
+) -> Features:
+    stored = np.array([_only(kind, each) for each in table.geometries], dtype=object)
+    points, owners = shapely.get_coordinates(stored, return_index=True)
+    stored[owners[~(np.abs(points) < 1e12).all(axis=1)]] = None
+    geometries = repaired(stored)
+    kept = np.flatnonzero(shapely.get_num_coordinates(geometries))
+    if not len(kept):
+        raise _nothing_in(location, kind)
+    if flawed := np.count_nonzero(~shapely.is_valid(stored[kept])):
+        notes.append(f"{location.name}: repaired the geometry of {flawed} of its {kind}.")
+    if skipped := len(stored) - len(kept):
+        notes.append(
+            f"{location.name}: skipped {skipped} of {len(stored)} features, "
+            f"which are empty or are not {kind}."
+        )
+    if table.crs_wkt is None:
+        notes.append(f"{location.name} {NO_CRS_NOTE}")
+    columns = {name: [values[i] for i in kept] for name, values in table.columns.items()}
+    return Features(location, files, geometries[kept], columns, table.crs_wkt, tuple(notes))
+
+
+def _only(kind: Kind, geometry: Any) -> Any:
+    """The part of a geometry that is of this kind, or None."""
+    single = shapely.Polygon if kind == "polygons" else shapely.Point
+    if isinstance(geometry, single):
+        return geometry
+    if not hasattr(geometry, "geoms"):
+        return None
+    parts = shapely.get_parts([_only(kind, part) for part in geometry.geoms] or [None])
+    collect = shapely.multipolygons if kind == "polygons" else shapely.multipoints
+    return collect(parts) if len(parts) else None
