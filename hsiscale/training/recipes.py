@@ -84,7 +84,7 @@ RECIPES = {
             schedule="cycles",
             spectra="noise-adjusted",
             projection=None,
-            settings={"steps": None, "batch_size": 4, "learning_rate": 8e-3},
+            settings={"steps": None, "batch_size": 4, "learning_rate": 4e-3},
         ),
         Recipe(
             "pca-fusion",
