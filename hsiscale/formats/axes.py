@@ -20,6 +20,12 @@ def spell(shape: Sequence[int]) -> str:
     return " × ".join(map(str, shape)) or "a single value"
 
 
+def may_be_cube(shape: Sequence[int]) -> bool:
+    """Images and colour pictures are not cubes."""
+    sizes = [size for size in shape if size != 1]
+    return len(sizes) > 3 or (len(sizes) == 3 and sizes[2] > 3)
+
+
 def choose_variable(
     location: Location, shapes: Mapping[str, Sequence[int]], request: Request, usual: str = ""
 ) -> str:

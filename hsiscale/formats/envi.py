@@ -71,7 +71,8 @@ def open_file(location: Location, request: Request) -> Scene:
 
 
 def _pair(location: Location) -> tuple[Header, Location | None]:
-    siblings = location.parent.children()
+    start = (location.parent / location.name.partition(".")[0]).url.lower()
+    siblings = [file for file in location.parent.children() if file.url.lower().startswith(start)]
     if location.suffix != ".hdr":
         if not (headers := headers_of(location, siblings)):
             raise InputError(

@@ -11,7 +11,7 @@ from numpy.lib import format as npy_format
 
 from hsiscale.bands import Bands
 from hsiscale.formats import limits
-from hsiscale.formats.axes import Axes, unnamed_axes
+from hsiscale.formats.axes import Axes, may_be_cube, unnamed_axes
 from hsiscale.formats.raw import ByteSource, FileBytes, RawReader, reading, truncated
 from hsiscale.formats.scene import Request, Scene
 from hsiscale.grid import Grid
@@ -32,7 +32,7 @@ def _read_header(location: Location) -> tuple[tuple[int, ...], bool, np.dtype[An
 
 
 def holds_cube(location: Location) -> bool:
-    return sum(size > 1 for size in _read_header(location)[0]) >= 3
+    return may_be_cube(_read_header(location)[0])
 
 
 def open_file(location: Location, request: Request) -> Scene:

@@ -1,0 +1,181 @@
+"""Finds the strips in a flight's folder, from names and headers alone.
+
+A file is skipped only when it is known to be something else. Whatever may be a damaged strip is
+kept, so that opening it refuses the flight and no map is published with a hole in it.
+"""
+
+import re
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from hsiscale.errors import InputError
+from hsiscale.formats import flight_names, sources
+from hsiscale.formats.envi_header import DATA_SUFFIXES, Header, data_files_of
+from hsiscale.formats.raw import reading
+from hsiscale.location import Location
+
+_PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".gif")
+_NO_CUBE = "a quicklook, label image or other data with no spectra"
+_SYSTEM_FOLDERS = ("__macosx", "$recycle.bin", "system volume information", "lost+found", "@eadir")
+# File systems allow 255 bytes, and outputs add their own extensions.
+_NAME_BYTES = 180
+
+# A file or folder, and why it is no strip. The reason is None if it may be one.
+_Entry = tuple[Location, str | None]
+
+
+@dataclass(frozen=True)
+class Strip:
+    """`name` comes from the path within the flight. It is unique, and safe as a file name."""
+
+    name: str
+    location: Location
+
+
+@dataclass(frozen=True)
+class Flight:
+    strips: list[Strip]
+    skipped: list[tuple[Location, str]]
+
+
+def find_strips(folder: Location) -> Flight:
+    """The most processed level of each strip at any depth, and what was left out and why."""
+    paths: dict[Location, tuple[str, ...]] = {}
+    skipped = []
+    for location, reason in _entries(folder, {folder.resolved()}):
+        *folders, _ = location.url[len(folder.url) :].strip("/").split("/")
+        path = (*folders, _bare_name(location))
+        if reason := reason or flight_names.reference_kind(path):
+            skipped.append((location, reason))
+        else:
+            paths[location] = path
+    levels = defaultdict(list)
+    for location, path in paths.items():
+        strip, level = flight_names.strip_and_level(path)
+        levels[strip].append((level, location))
+    for versions in levels.values():
+        highest, best = max(versions)
+        for level, location in versions:
+            if level < highest:
+                skipped.append((location, f"a less processed level of {best.name}"))
+                del paths[location]
+    return Flight(_named(folder, paths), sorted(skipped))
+
+
+def _entries(folder: Location, visited: set[Location]) -> Iterator[_Entry]:
+    with reading(folder, "readable"):
+        children = folder.children()
+    files = []
+    for child in children:
+        if child.name.startswith(".") or child.name.lower() in _SYSTEM_FOLDERS:
+            yield child, "hidden, or the operating system's own"
+        elif not child.is_folder():
+            files.append(child)
+        elif child.suffix == ".partial":
+            yield child, "unfinished work of hsiscale"
+        elif (kind := _store_kind(child)) not in (None, "cube"):
+            yield child, f"an hsiscale {kind}"
+        elif child.suffix == ".zarr" or sources.is_zarr(child):
+            yield child, None if kind else _why_no_cube(child, sources.ZARR)
+        elif (target := child.resolved()) in visited:
+            yield child, "the same folder as another, through a link"
+        else:
+            visited.add(target)
+            yield from _entries(child, visited)
+    yield from _files(files)
+
+
+def _store_kind(folder: Location) -> str | None:
+    for root in (folder / "zarr.json", folder / "hsiscale.json"):
+        try:
+            fields = root.read_json()
+            return str(fields.get("attributes", fields)["hsiscale_kind"])
+        except (OSError, ValueError, KeyError, AttributeError, TypeError):
+            continue
+    return None
+
+
+def _files(files: list[Location]) -> Iterator[_Entry]:
+    namesakes = defaultdict(list)
+    for file in files:
+        for key in {file.name.lower(), file.stem.lower()}:
+            namesakes[key].append(file)
+    paired = set()
+    for header in (file for file in files if file.suffix == ".hdr"):
+        near = namesakes[header.stem.lower()]
+        rivals = [rival for file in near for rival in namesakes[file.name.lower()]]
+        data = data_files_of(header, sorted({*near, *rivals}))
+        location = data[0] if len(data) == 1 else header
+        if location not in paired:
+            yield location, _why_no_scene(header, location)
+        paired |= {header, *data}
+    for file in files:
+        if file not in paired:
+            yield file, _why_no_strip(file)
+
+
+def _why_no_scene(header_file: Location, data: Location) -> str | None:
+    for suffix in (data.suffix, Location(header_file.stem).suffix):
+        if suffix in flight_names.OTHER_DATA:
+            return flight_names.OTHER_DATA[suffix]
+    try:
+        header = Header.read(header_file)
+        kind = header.remark("file type")
+        if "classification" in kind:
+            return "a label image"
+        if "library" in kind or header.whole("samples") == header.whole("lines", 0) == 1:
+            return "a single spectrum or a library of them"
+        if header.whole("bands") in (1, 2, 3):
+            return _NO_CUBE
+        if header.whole("lines", 0) == 1:
+            return "a single frame, as for calibration"
+    except InputError:
+        return None
+    return None
+
+
+def _why_no_strip(file: Location) -> str | None:
+    """Judge a file that has no ENVI header."""
+    if file.suffix in _PICTURES:
+        return "a quicklook"
+    if (kind := sources.format_by_name(file)) != sources.ENVI:
+        return _why_no_cube(file, kind)
+    if file.suffix in DATA_SUFFIXES and flight_names.is_cube_data(_bare_name(file), file.suffix):
+        return None
+    return flight_names.OTHER_DATA.get(file.suffix, "not a cube")
+
+
+def _why_no_cube(location: Location, kind: sources.Format) -> str | None:
+    try:
+        with reading(location, "readable"):
+            return None if kind.load().holds_cube(location) else _NO_CUBE
+    except InputError:
+        return None
+
+
+def _bare_name(location: Location) -> str:
+    """The name without the extensions of formats. Other dots belong to the name."""
+    if location.suffix == ".hdr":
+        location = Location(location.stem)
+    known = location.suffix in DATA_SUFFIXES or sources.format_by_name(location) != sources.ENVI
+    return location.stem if known else location.name
+
+
+def _named(folder: Location, paths: dict[Location, tuple[str, ...]]) -> list[Strip]:
+    names = {location: _safe("_".join(path)) for location, path in paths.items()}
+    uses = Counter(name.casefold() for name in names.values())
+    strips = []
+    for location, name in sorted(names.items()):
+        if uses[name.casefold()] > 1 or len(name.encode()) > _NAME_BYTES:
+            mark = zlib.crc32(ascii(location.url[len(folder.url) :]).encode())
+            name = f"{name.encode()[:_NAME_BYTES].decode(errors='ignore')}_{mark:08x}"
+        strips.append(Strip(name, location))
+    return strips
+
+
+def _safe(name: str) -> str:
+    name = re.sub(r'[<>:"/\\|?*#%\x00-\x1f\x7f\ud800-\udfff]|^[. -]|[. ]$', "_", name)
+    reserved_on_windows = re.match(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", name, re.IGNORECASE)
+    return f"_{name}" if reserved_on_windows else name
