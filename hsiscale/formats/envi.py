@@ -8,9 +8,8 @@ import numpy as np
 
 from hsiscale.bands import Bands
 from hsiscale.errors import InputError
-from hsiscale.formats import envi_map, limits, vendors, wavelengths
+from hsiscale.formats import envi_map, limits, placement, vendors, wavelengths
 from hsiscale.formats.envi_header import Header, data_files_of, headers_of
-from hsiscale.formats.placement import Unplaceable
 from hsiscale.formats.raw import ByteSource, FileBytes, RawReader, truncated
 from hsiscale.formats.scene import Categories, Request, Scene
 from hsiscale.formats.scratch import InflatedBytes
@@ -50,12 +49,9 @@ def open_file(location: Location, request: Request) -> Scene:
         height = dark
     if "wavelength" in header and not (bands.wavelengths_nm or request.band_count):
         notes.append("The header's `wavelength` list holds no wavelengths of light.")
-    try:
+    grid = Grid(height, width)
+    with placement.optional(request):
         grid = envi_map.read_grid(header, height, width)
-    except Unplaceable:
-        if not request.unplaced:
-            raise
-        grid = Grid(height, width)
     return Scene(
         location,
         (header.location, data),

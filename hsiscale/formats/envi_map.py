@@ -163,7 +163,7 @@ def _needs_wkt(header: Header, what: str) -> InputError:
 
 
 def _projection_by_gdal(header: Header, items: list[str]) -> str:
-    """GDAL knows ENVI's projection codes and state plane zones. It sees only this one-pixel copy."""
+    """GDAL knows ENVI's projection codes and state plane zones. It sees only a one-pixel copy."""
     import rasterio
     from rasterio.io import MemoryFile
 

@@ -8,14 +8,15 @@ import contextlib
 import threading
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
 import numpy as np
 import rasterio
+from affine import Affine
 from numpy.typing import NDArray
 from rasterio.enums import ColorInterp, Interleaving, MaskFlags
-from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
 from hsiscale.bands import Bands
@@ -23,6 +24,8 @@ from hsiscale.errors import InputError
 from hsiscale.formats import chunked, limits, placement, vendors, wavelengths
 from hsiscale.formats.raw import reading
 from hsiscale.formats.scene import Categories, Request, Scene
+from hsiscale.formats.tiff_layout import TiffLayout
+from hsiscale.formats.tiff_sidecars import Sidecars
 from hsiscale.grid import Grid, Window
 from hsiscale.location import Location
 
@@ -31,8 +34,9 @@ _SETTINGS = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
     "GDAL_CACHEMAX": 2 * limits.WINDOW_BYTES,
     "GTIFF_IGNORE_READ_ERRORS": "NO",
+    # The fast path for whole PNG images reads a truncated one without an error.
+    "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",
 }
-_COLOURS = {ColorInterp.red, ColorInterp.green, ColorInterp.blue}
 # Warning filters belong to the whole process, so threads take turns at changing them.
 _OPENING = threading.Lock()
 
@@ -48,7 +52,7 @@ def _dataset(location: Location) -> Iterator[DatasetReader]:
 
     driver, kind = ("PNG", "a PNG image") if location.suffix == ".png" else ("GTiff", "a GeoTIFF")
     path, opener = (location.path, None) if location.is_local else (location.name, only_this_file)
-    with reading(location, kind, RasterioError, CRSError, UnicodeError), rasterio.Env(**_SETTINGS):
+    with reading(location, kind, RasterioError, ValueError), rasterio.Env(**_SETTINGS):
         with _OPENING, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
             dataset = rasterio.open(path, driver=driver, opener=opener)
         with dataset:
@@ -64,9 +68,9 @@ class TiffReader:
     alpha: int | None
     masked: bool
     mask_file: Location | None
-    fill: float
+    fill: float = 0
 
-    def __call__(self, window: Window, bands: slice = slice(None)) -> NDArray[Any]:  # noqa: B008, RUF100
+    def __call__(self, window: Window, bands: slice = slice(None)) -> NDArray[Any]:
         ranges = ((window.row, window.bottom), (window.col, window.right))
         with _dataset(self.location) as dataset:
             values = dataset.read(self.indexes[bands], window=ranges).transpose(1, 2, 0)
@@ -91,28 +95,47 @@ def holds_cube(location: Location) -> bool:
 def open_file(location: Location, request: Request) -> Scene:
     if location.suffix == ".png" and not request.single_band:
         raise InputError(f"{location} is a picture, not a cube. Give the cube that it shows.")
+    layout = None if location.suffix == ".png" else TiffLayout(location)
+    sidecars = Sidecars(location)
+    mask_file = sidecars.find(f"{location.name}.msk")
     with _dataset(location) as dataset:
         limits.check_size(location, *dataset.shape, dataset.count)
         stored = np.dtype(dataset.dtypes[0].replace("complex_int16", "complex64"))
         limits.pixel_type(location, stored)
         indexes = _data_indexes(dataset)
-        bands = _bands(dataset, indexes)
-        try:
-            grid = _grid(location, dataset)
-        except placement.Unplaceable:
-            if not request.unplaced:
-                raise
-            grid = Grid(*dataset.shape)
         alpha = dataset.count if len(indexes) < dataset.count else None
         masked = dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
-        fill = bands.nodata if bands.nodata is not None else 0
-        reader = TiffReader(location, indexes, alpha, masked, None, fill)
-        depth = 1 if dataset.interleaving == Interleaving.band else len(indexes)
-        shape, chunks = (*grid.shape, len(indexes)), (*dataset.block_shapes[0], depth)
-        read, read_shape = chunked.windowed(location, reader, shape, chunks, stored)
-        return Scene(
-            location, (location,), "GeoTIFF", grid, bands, read, None, read_shape, _palette(dataset)
+        reader = TiffReader(location, indexes, alpha, masked, mask_file)
+        scene = Scene(
+            location,
+            (location, mask_file) if mask_file else (location,),
+            "GeoTIFF" if layout else "PNG",
+            Grid(*dataset.shape),
+            _bands(dataset, indexes),
+            reader,
+            _acquired(dataset),
+            categories=_palette(dataset),
+            notes=(f"Band {alpha} is an alpha band, and was used as a mask.",) if alpha else (),
         )
+        with placement.optional(request):
+            transform, crs_wkt = _georeferencing(location, dataset)
+            placed = replace(scene, grid=Grid(*dataset.shape, transform))
+            scene = sidecars.complete(placed, crs_wkt, request)
+        depth = 1 if dataset.interleaving == Interleaving.band else len(indexes)
+        shape, chunks = (*dataset.shape, len(indexes)), (*dataset.block_shapes[0], depth)
+    if alpha or masked or mask_file:
+        reader = replace(reader, fill=_fill(scene.bands))
+    elif layout and (raw := layout.raw_reader(shape, stored)):
+        return replace(scene, read=raw, read_shape=raw.read_shape)
+    read, read_shape = chunked.windowed(location, reader, shape, chunks, stored)
+    return replace(scene, read=read, read_shape=read_shape)
+
+
+def _fill(bands: Bands) -> float:
+    """The declared fill if the stored type can hold it. Otherwise zero, which is no data too."""
+    with np.errstate(all="ignore"):
+        fill = np.array(bands.nodata or 0.0).astype(bands.dtype)
+    return fill.item() if bands.filled(fill) else 0
 
 
 def _data_indexes(dataset: DatasetReader) -> tuple[int, ...]:
@@ -120,17 +143,24 @@ def _data_indexes(dataset: DatasetReader) -> tuple[int, ...]:
     return tuple(range(1, dataset.count + 1 - has_alpha))
 
 
-def _grid(location: Location, dataset: DatasetReader) -> Grid:
+def _georeferencing(location: Location, dataset: DatasetReader) -> tuple[Affine | None, str | None]:
     transform, crs = dataset.transform, dataset.crs
     if transform.is_identity:
-        transform, (points, crs) = None, dataset.gcps
+        transform, (points, points_crs) = None, dataset.gcps
         if points:
             table = [(point.col, point.row, point.x, point.y) for point in points]
-            transform = placement.fit_control_points(location, table)
+            transform, crs = placement.fit_control_points(location, table), points_crs
         elif dataset.tags(ns="RPC"):
             raise placement.unrectified(location, "a camera model (RPCs)")
-    crs_wkt = placement.standard_wkt(location, crs.to_wkt()) if crs else None
-    return placement.placed(location, dataset.shape, transform, crs_wkt)
+    return transform, placement.standard_wkt(location, crs.to_wkt()) if crs else None
+
+
+def _acquired(dataset: DatasetReader) -> str | None:
+    """TIFF's own DateTime tag is when the file was saved, so it is not used."""
+    tags = dataset.tags() | dataset.tags(ns="IMAGERY")
+    keys = ("acquisitiondatetime", "acquisitiontime", "acquisitiondate")
+    stated = (value for key, value in tags.items() if key.lower().replace("_", "") in keys)
+    return vendors.iso_time(next(stated, None))
 
 
 def _bands(dataset: DatasetReader, indexes: tuple[int, ...]) -> Bands:
@@ -153,6 +183,14 @@ def _bands(dataset: DatasetReader, indexes: tuple[int, ...]) -> Bands:
     if not centres:
         centres, widths, unit = numbers("central_wavelength_um"), numbers("fwhm_um"), "um"
     centres_nm = wavelengths.to_nanometres(centres, unit)
+    # GDAL carries this over from an ENVI header without applying it.
+    stated = {
+        key.lower(): value for key, value in (dataset.tags() | dataset.tags(0, "ENVI")).items()
+    }
+    divisor = float(stated.get("reflectance_scale_factor", 1)) or 1.0
+    scales = dataset.scales[:count]
+    unscaled = set(scales) == {1}
+    quantity = vendors.named_quantity(dataset.units[0] or "")
     return Bands(
         count,
         dataset.dtypes[0],
@@ -160,9 +198,9 @@ def _bands(dataset: DatasetReader, indexes: tuple[int, ...]) -> Bands:
         wavelengths.widths_in_nanometres(widths, centres, centres_nm),
         tuple(band for band, good in enumerate(numbers("bbl")) if not good),
         dataset.nodata,
-        dataset.scales[:count],
+        tuple(scale / divisor for scale in scales) if unscaled else scales,
         dataset.offsets[:count],
-        vendors.named_quantity(dataset.units[0] or ""),
+        quantity,
     )
 
 

@@ -1,5 +1,6 @@
 """Georeferencing as the formats share it: one spelling of a CRS, and checks of a transform."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from pyproj import CRS
 from pyproj.exceptions import CRSError
 
 from hsiscale.errors import InputError
+from hsiscale.formats.scene import Request
 from hsiscale.grid import Grid
 from hsiscale.location import Location
 
@@ -22,6 +24,11 @@ class Unplaceable(InputError):
             f"Cannot place {location} on a map: {cause}. "
             f"{cure}, or give --pixel-size METRES to use it without map coordinates."
         )
+
+
+def optional(request: Request) -> contextlib.AbstractContextManager[None]:
+    """Abandon a block that cannot place a scene, if the user accepts one that is not placed."""
+    return contextlib.suppress(Unplaceable) if request.unplaced else contextlib.nullcontext()
 
 
 def standard_wkt(location: Location, definition: str) -> str:

@@ -51,7 +51,7 @@ class Scratch:
 
 
 class PerProcess:
-    """For frozen readers that keep open state: pickles leave it out, and it is made on first use."""
+    """For frozen readers whose open state is made on first use, and left out of pickles."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if not key.startswith("_")}

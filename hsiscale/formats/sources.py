@@ -13,7 +13,7 @@ from hsiscale.bands import Bands
 from hsiscale.errors import InputError
 from hsiscale.formats import limits
 from hsiscale.formats.raw import reading
-from hsiscale.formats.scene import Request, Scene, SceneOptions
+from hsiscale.formats.scene import Request, Scene, SceneOptions, without_idle_scaling
 from hsiscale.formats.vendors import iso_time
 from hsiscale.location import Location
 
@@ -146,7 +146,6 @@ def _format_of(location: Location) -> Format:
 
 
 def _checked_bands(location: Location, bands: Bands) -> Bands:
-    """Scaling that changes nothing becomes None, so that every format spells it alike."""
     gains, offsets = bands.gains or (1.0,), bands.offsets or (0.0,)
     if not all(map(math.isfinite, gains + offsets)):
         raise InputError(f"{location} declares a scale or offset that is not finite. Correct it.")
@@ -156,9 +155,4 @@ def _checked_bands(location: Location, bands: Bands) -> Bands:
             f"{location} marks every band as bad, by its bad band list (bbl) or by gains of 0. "
             "Correct that: in a bad band list, 1 is a good band."
         )
-    return replace(
-        bands,
-        bad=tuple(bad),
-        gains=gains if set(gains) != {1} else None,
-        offsets=offsets if any(offsets) else None,
-    )
+    return replace(without_idle_scaling(bands), bad=tuple(bad))
