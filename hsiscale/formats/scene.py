@@ -1,6 +1,6 @@
 """The one type that every cube format gives."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
@@ -72,3 +72,9 @@ class Request:
     band_axis: int | None = None
     band_count: int | None = None
     unplaced: bool = False
+
+
+def without_idle_scaling(bands: Bands) -> Bands:
+    """Scaling that changes nothing becomes None, so that every format spells it alike."""
+    gains = bands.gains if set(bands.gains or ()) - {1} else None
+    return replace(bands, gains=gains, offsets=bands.offsets if any(bands.offsets or ()) else None)

@@ -14,7 +14,7 @@ from hsiscale.bands import Bands
 from hsiscale.formats import envi, limits, placement, vendors, wavelengths
 from hsiscale.formats.envi_header import Header, headers_of
 from hsiscale.formats.raw import reading
-from hsiscale.formats.scene import Categories, Request, Scene
+from hsiscale.formats.scene import Categories, Request, Scene, without_idle_scaling
 from hsiscale.location import Location
 
 _GRID_FACTS = ("transform", "crs_wkt")
@@ -66,7 +66,7 @@ def _known(scene: Scene) -> dict[str, object]:
 
 
 def _declared(bands: Bands) -> dict[str, object]:
-    bands = limits.without_idle_scaling(bands)
+    bands = without_idle_scaling(bands)
     return {key: value for key in _BAND_FACTS if (value := getattr(bands, key)) != ()}
 
 
