@@ -1,42 +1,34 @@
-"""Finds the strips of a flight in a folder, from names and headers alone.
+"""Finds the strips in a flight's folder, from names and headers alone.
 
-A strip that is damaged or half copied is still a strip. It is refused when it is opened, where
-skipping it would leave a hole in the map, and an earlier level would give a wrong one.
+A file is skipped only when it is known to be something else. Whatever may be a damaged strip is
+kept, so that opening it refuses the flight and no map is published with a hole in it.
 """
 
-import hashlib
 import re
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hsiscale.errors import InputError
-from hsiscale.formats import sources, vendors
-from hsiscale.formats.envi_header import Header, data_files_of
+from hsiscale.formats import flight_names, sources
+from hsiscale.formats.envi_header import DATA_SUFFIXES, Header, data_files_of
 from hsiscale.formats.raw import reading
 from hsiscale.location import Location
 
-_HIDDEN = re.compile(r"[.~$].*|__MACOSX|@eaDir|System Volume Information|lost\+found", re.DOTALL)
-_NOT_SCENES = {
-    r"(dark|white|gr[ae]y)[ _-]?(ref|frame|current|cube|cal)|^(dark|white)[ _-]?\d*$": (
-        "a dark or white reference"
-    ),
-    r"downwelling|\.spec$": "a single spectrum",
-    r"\.(cal|icp|dcp|scp)$|^radiometric_|^calibration[ _-]?\d*$": "a calibration file",
-    r"[_-](igm|glt|obs|loc)(_ort)?$": "viewing geometry, not spectra",
-}
 _PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".gif")
-# Names that are surely a cube's data, even with no header beside them.
-_ENVI_DATA = re.compile(
-    r".*\.(bil|bip|bsq|hyspex)|raw_\d+(_rd|_rf|_or)*|reflectance_.*\.dat|.*\.raw", re.IGNORECASE
-)
-_NO_CUBE = "a quicklook, label image or other file with no cube in it"
-_MAX_NAME_BYTES = 120
+_NO_CUBE = "a quicklook, label image or other data with no spectra"
+_SYSTEM_FOLDERS = ("__macosx", "$recycle.bin", "system volume information", "lost+found", "@eadir")
+# File systems allow 255 bytes, and outputs add their own extensions.
+_NAME_BYTES = 180
+
+# A file or folder, and why it is no strip. The reason is None if it may be one.
+_Entry = tuple[Location, str | None]
 
 
 @dataclass(frozen=True)
 class Strip:
-    """`name` is unique in its flight, whatever the letter case, and is safe as a file name."""
+    """`name` comes from the path within the flight. It is unique, and safe as a file name."""
 
     name: str
     location: Location
@@ -48,160 +40,142 @@ class Flight:
     skipped: list[tuple[Location, str]]
 
 
-@dataclass(frozen=True)
-class _Cube:
-    """Cubes in one `place` with one `observation` are levels of one strip."""
-
-    location: Location
-    place: tuple[str, ...]
-    observation: str
-    level: vendors.Level
-
-
 def find_strips(folder: Location) -> Flight:
-    """Every file is a strip, part of one, or skipped with a reason. Nothing is written."""
-    skipped: list[tuple[Location, str]] = []
+    """The most processed level of each strip at any depth, and what was left out and why."""
+    paths: dict[Location, tuple[str, ...]] = {}
+    skipped = []
+    for location, reason in _entries(folder, {folder.resolved()}):
+        *folders, _ = location.url[len(folder.url) :].strip("/").split("/")
+        path = (*folders, _bare_name(location))
+        if reason := reason or flight_names.reference_kind(path):
+            skipped.append((location, reason))
+        else:
+            paths[location] = path
     levels = defaultdict(list)
-    for cube in _search(folder, (), skipped, {folder.resolved()}):
-        levels[cube.place, cube.observation.casefold()].append(cube)
-    kept = []
-    for cubes in levels.values():
-        best, ties = _most_processed(cubes)
-        kept += ties
-        reason = f"a less processed level of {best.location.name}"
-        skipped += [(cube.location, reason) for cube in cubes if cube not in ties]
-    strips = [Strip(name, cube.location) for name, cube in zip(_names(kept), kept, strict=True)]
-    return Flight(sorted(strips, key=lambda strip: _natural(strip.name)), sorted(skipped))
+    for location, path in paths.items():
+        strip, level = flight_names.strip_and_level(path)
+        levels[strip].append((level, location))
+    for versions in levels.values():
+        highest, best = max(versions)
+        for level, location in versions:
+            if level < highest:
+                skipped.append((location, f"a less processed level of {best.name}"))
+                del paths[location]
+    return Flight(_named(folder, paths), sorted(skipped))
 
 
-def _most_processed(cubes: list[_Cube]) -> tuple[_Cube, list[_Cube]]:
-    """Files of one name and level, such as a.bil and a.tif, cannot be told apart: keep them all."""
-    best = max(cubes, key=lambda cube: cube.level)
-    return best, [cube for cube in cubes if cube.level == best.level]
-
-
-def _search(
-    folder: Location,
-    place: tuple[str, ...],
-    skipped: list[tuple[Location, str]],
-    seen: set[Location],
-) -> Iterator[_Cube]:
-    with reading(folder, "a folder"):
+def _entries(folder: Location, visited: set[Location]) -> Iterator[_Entry]:
+    with reading(folder, "readable"):
         children = folder.children()
     files = []
     for child in children:
-        if _HIDDEN.fullmatch(child.name):
-            skipped.append((child, "hidden"))
-        elif child.suffix == ".partial":
-            skipped.append((child, "unfinished work"))
+        if child.name.startswith(".") or child.name.lower() in _SYSTEM_FOLDERS:
+            yield child, "hidden, or the operating system's own"
         elif not child.is_folder():
             files.append(child)
-        elif child.suffix in sources.ZARR.suffixes or sources.is_zarr(child):
-            yield from _judge(child, place, sources.ZARR, skipped)
-        elif child.resolved() in seen:
-            skipped.append((child, "a link to a folder that was already searched"))
+        elif child.suffix == ".partial":
+            yield child, "unfinished work of hsiscale"
+        elif (kind := _store_kind(child)) not in (None, "cube"):
+            yield child, f"an hsiscale {kind}"
+        elif child.suffix == ".zarr" or sources.is_zarr(child):
+            yield child, None if kind else _why_no_cube(child, sources.ZARR)
+        elif (target := child.resolved()) in visited:
+            yield child, "the same folder as another, through a link"
         else:
-            seen.add(child.resolved())
-            inner = place if vendors.is_level_folder(child.name) else (*place, child.name)
-            yield from _search(child, inner, skipped, seen)
-    yield from _among(files, place, skipped)
+            visited.add(target)
+            yield from _entries(child, visited)
+    yield from _files(files)
 
 
-def _among(
-    files: list[Location], place: tuple[str, ...], skipped: list[tuple[Location, str]]
-) -> Iterator[_Cube]:
-    # Pairing looks only at namesakes, which keeps a folder of thousands of files linear.
+def _store_kind(folder: Location) -> str | None:
+    for root in (folder / "zarr.json", folder / "hsiscale.json"):
+        try:
+            fields = root.read_json()
+            return str(fields.get("attributes", fields)["hsiscale_kind"])
+        except (OSError, ValueError, KeyError, AttributeError, TypeError):
+            continue
+    return None
+
+
+def _files(files: list[Location]) -> Iterator[_Entry]:
     namesakes = defaultdict(list)
     for file in files:
-        namesakes[file.name.lower().partition(".")[0]].append(file)
-    for group in namesakes.values():
-        rest = [file for file in group if file.suffix != ".hdr"]
-        for header in (file for file in group if file.suffix == ".hdr"):
-            data = data_files_of(header, group)
-            if data and sources.format_by_name(data[0]) is not sources.ENVI:
-                skipped.append((header, f"a sidecar of {data[0].name}"))
-                continue
-            rest = [file for file in rest if file not in data]
-            yield from _judge(header, place, sources.ENVI, skipped)
-        for file in rest:
-            kind = sources.format_by_name(file)
-            if file.suffix in _PICTURES:
-                skipped.append((file, "a quicklook"))
-            elif kind is not sources.ENVI or _ENVI_DATA.fullmatch(file.name):
-                yield from _judge(file, place, kind, skipped)
-            else:
-                skipped.append((file, "not a cube"))
+        for key in {file.name.lower(), file.stem.lower()}:
+            namesakes[key].append(file)
+    paired = set()
+    for header in (file for file in files if file.suffix == ".hdr"):
+        near = namesakes[header.stem.lower()]
+        rivals = [rival for file in near for rival in namesakes[file.name.lower()]]
+        data = data_files_of(header, sorted({*near, *rivals}))
+        location = data[0] if len(data) == 1 else header
+        if location not in paired:
+            yield location, _why_no_scene(header, location)
+        paired |= {header, *data}
+    for file in files:
+        if file not in paired:
+            yield file, _why_no_strip(file)
 
 
-def _judge(
-    location: Location,
-    place: tuple[str, ...],
-    kind: sources.Format,
-    skipped: list[tuple[Location, str]],
-) -> Iterator[_Cube]:
-    name = location.stem
-    extension = name.rpartition(".")[2].lower()
-    if location.suffix == ".hdr" and extension in ("bil", "bip", "bsq", "img", "dat", "raw"):
-        name = name.rpartition(".")[0] or name
-    reasons = (why for words, why in _NOT_SCENES.items() if re.search(words, name, re.IGNORECASE))
-    reason = next(reasons, None)
+def _why_no_scene(header_file: Location, data: Location) -> str | None:
+    for suffix in (data.suffix, Location(header_file.stem).suffix):
+        if suffix in flight_names.OTHER_DATA:
+            return flight_names.OTHER_DATA[suffix]
     try:
-        if reason is None and location.suffix == ".hdr":
-            reason = _why_no_scene(Header.read(location))
-        elif reason is None and kind is not sources.ENVI and not kind.load().holds_cube(location):
-            reason = _NO_CUBE
+        header = Header.read(header_file)
+        kind = header.remark("file type")
+        if "classification" in kind:
+            return "a label image"
+        if "library" in kind or header.whole("samples") == header.whole("lines", 0) == 1:
+            return "a single spectrum or a library of them"
+        if header.whole("bands") in (1, 2, 3):
+            return _NO_CUBE
+        if header.whole("lines", 0) == 1:
+            return "a single frame, as for calibration"
     except InputError:
-        pass  # damaged, and so a strip
-    if reason:
-        skipped.append((location, reason))
-    else:
-        yield _Cube(location, place, *vendors.observation(name, location.parent.name))
+        return None
+    return None
 
 
-def _why_no_scene(header: Header) -> str | None:
-    kind = header.remark("file type")
-    if "classification" in kind:
-        return "a label image"
-    if "spectral library" in kind or header.whole("samples") == header.whole("lines", 0) == 1:
-        return "a single spectrum or a library of them"
-    if header.whole("bands") <= 3:
-        return _NO_CUBE
-    return "a single frame, as for calibration" if header.whole("lines", 0) == 1 else None
+def _why_no_strip(file: Location) -> str | None:
+    """Judge a file that has no ENVI header."""
+    if file.suffix in _PICTURES:
+        return "a quicklook"
+    if (kind := sources.format_by_name(file)) != sources.ENVI:
+        return _why_no_cube(file, kind)
+    if file.suffix in DATA_SUFFIXES and flight_names.is_cube_data(_bare_name(file), file.suffix):
+        return None
+    return flight_names.OTHER_DATA.get(file.suffix, "not a cube")
 
 
-def _names(cubes: list[_Cube]) -> list[str]:
-    """A strip's name comes from its own path, so it stays as other strips and levels arrive.
-
-    Only paths that would share a name get a digest of the path added.
-    """
-    names = [_safe("_".join((*cube.place, cube.observation))) for cube in cubes]
-    uses = Counter(name.casefold() for name in names)
-    return [
-        name if uses[name.casefold()] == 1 else f"{name}-{_digest(_tail(cube))}"
-        for name, cube in zip(names, cubes, strict=True)
-    ]
+def _why_no_cube(location: Location, kind: sources.Format) -> str | None:
+    try:
+        with reading(location, "readable"):
+            return None if kind.load().holds_cube(location) else _NO_CUBE
+    except InputError:
+        return None
 
 
-def _tail(cube: _Cube) -> str:
-    """What tells a cube from all others of its flight, wherever the flight is moved."""
-    holder = cube.location.parent.name
-    level_folder = holder if vendors.is_level_folder(holder) else ""
-    return "/".join((*cube.place, level_folder, cube.location.name))
+def _bare_name(location: Location) -> str:
+    """The name without the extensions of formats. Other dots belong to the name."""
+    if location.suffix == ".hdr":
+        location = Location(location.stem)
+    known = location.suffix in DATA_SUFFIXES or sources.format_by_name(location) != sources.ENVI
+    return location.stem if known else location.name
 
 
-def _safe(text: str) -> str:
-    name = re.sub(r"[^\w-]+", "_", text).strip("_-") or "strip"
-    if re.fullmatch(r"con|prn|aux|nul|com\d|lpt\d", name, re.IGNORECASE):  # devices on Windows
-        return f"{name}_"
-    if len(name.encode()) > _MAX_NAME_BYTES:
-        return f"{name.encode()[:_MAX_NAME_BYTES].decode(errors='ignore')}-{_digest(text)}"
-    return name
+def _named(folder: Location, paths: dict[Location, tuple[str, ...]]) -> list[Strip]:
+    names = {location: _safe("_".join(path)) for location, path in paths.items()}
+    uses = Counter(name.casefold() for name in names.values())
+    strips = []
+    for location, name in sorted(names.items()):
+        if uses[name.casefold()] > 1 or len(name.encode()) > _NAME_BYTES:
+            mark = zlib.crc32(ascii(location.url[len(folder.url) :]).encode())
+            name = f"{name.encode()[:_NAME_BYTES].decode(errors='ignore')}_{mark:08x}"
+        strips.append(Strip(name, location))
+    return strips
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:8]
-
-
-def _natural(name: str) -> list[str | int]:
-    """Sorts strip 2 before strip 10."""
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", name))]
+def _safe(name: str) -> str:
+    name = re.sub(r'[<>:"/\\|?*#%\x00-\x1f\x7f\ud800-\udfff]|^[. -]|[. ]$', "_", name)
+    reserved_on_windows = re.match(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", name, re.IGNORECASE)
+    return f"_{name}" if reserved_on_windows else name

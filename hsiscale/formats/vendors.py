@@ -14,47 +14,6 @@ _WORDS: dict[str, Quantity] = {
     r"(?<![a-z])(counts|dn|digital numbers?)(?![a-z])": "counts",
 }
 
-# What processing adds to a strip's name. Spectronon appends "-" and the name of each tool.
-_STEP = (
-    r"rd|rf|or|rad|rdn|radiance|ref|refl|rfl|reflectance|raw|ortho|orthorectified|rect|rectified|"
-    r"geo|georect|georectified|georef"
-)
-_STEPS_AFTER = re.compile(rf"(?:[ _-](?:{_STEP}))+$", re.IGNORECASE)
-_SPECIM_PREFIX = re.compile(r"^(reflectance|radiance)_", re.IGNORECASE)
-_SPECTRONON_TOOLS = re.compile(
-    r"(?<=\d)-(radiance|reflectance|georectif|convert|correct|bad ?band|crop|bin|smooth).*", re.I
-)
-_LEVEL_FOLDER = re.compile(rf"capture|results|processed|{_STEP}", re.IGNORECASE)
-
-# Sorts from raw to finished: whether it is on a map, its quantity, and how many steps it took.
-Level = tuple[bool, int, int]
-
-
-def is_level_folder(name: str) -> bool:
-    """Whether a folder holds one level of its parent's strips, as Specim's `capture` does."""
-    return bool(_LEVEL_FOLDER.fullmatch(name))
-
-
-def observation(name: str, folder: str) -> tuple[str, Level]:
-    """A cube's name without the marks of processing, and how far that processing went.
-
-    Headers play no part, so a level whose header is damaged never loses to an earlier one.
-    """
-    bare = _STEPS_AFTER.sub("", _SPECTRONON_TOOLS.sub("", _SPECIM_PREFIX.sub("", name))) or name
-    marks = f"{name.replace(bare, ' ', 1)} {folder if is_level_folder(folder) else ''}".lower()
-    words = [word for word in re.findall("[a-z]+", marks) if word not in ("raw", "capture")]
-    mapped = any(re.fullmatch("or|ortho.*|rect.*|geo.*", word) for word in words)
-    rank = max(
-        2 * any(re.fullmatch("rf|rfl|ref|refl.*", word) for word in words),
-        any(re.fullmatch("rd|rdn|rad|radiance", word) for word in words),
-    )
-    return bare, (mapped, rank, len(words))
-
-
-def _history(header: Header) -> str:
-    """The names of Spectronon's steps, without the settings that follow each."""
-    return " ".join(step.partition("<")[0] for step in header.remark("history").split("->"))
-
 
 def named_quantity(text: str) -> Quantity | None:
     """The most processed quantity that a text names: "radiance to reflectance" is reflectance."""
@@ -69,7 +28,9 @@ def quantity(header: Header, integers: bool) -> Quantity | None:
         return "reflectance" if "rf" in steps else "radiance"
     if "data reflectance gain values" in header:
         return "reflectance"
-    for text in (header.remark("data units", "radiance units", "units"), _history(header)):
+    # Resonon's history gives each step's settings in square brackets after its name.
+    history = " ".join(step.partition("<")[0] for step in header.remark("history").split("->"))
+    for text in (header.remark("data units", "radiance units", "units"), history):
         if kind := named_quantity(text):
             return kind
     if kind := named_quantity(f"{header.remark('description')} {name}".replace("counts", "")):
