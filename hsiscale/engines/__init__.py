@@ -35,10 +35,10 @@ def start_engine(placement: Placement) -> Iterator[Engine]:
     if placement.engine == "ray" or (placement.engine == "auto" and os.environ.get("RAY_ADDRESS")):
         from hsiscale.engines.ray_session import ray_session
 
-        with ray_session() as embedded:
+        with ray_session():
             from hsiscale.engines.ray import RayEngine
 
-            yield RayEngine(placement.workers, placement.device, embedded=embedded)
+            yield RayEngine(placement.workers, placement.device)
     else:
         from hsiscale.engines.local import LocalEngine
 

@@ -20,16 +20,17 @@ SECONDS_TO_WAIT_FOR_WORKERS = 20 * 60
 # Enough blocks to even out slow tasks, and few enough that scheduling them costs little.
 _BLOCKS_PER_WORKER = 8
 _MOST_ITEMS_PER_BLOCK = 256
+_MOST_TRAINING_CORES = 8
 
 
 class RayEngine:
-    def __init__(self, workers: int | None, device: str, *, embedded: bool) -> None:
-        self._asked_workers, self._asked_device, self._embedded = workers, device, embedded
+    def __init__(self, workers: int | None, device: str) -> None:
+        self._asked_workers, self._asked_device = workers, device
 
     @cached_property
     def device(self) -> str:
         has_gpu = _capacity("GPU") > 0
-        if self._asked_device == "cuda" and self._embedded and not has_gpu:
+        if self._asked_device == "cuda" and _on_loopback() and not has_gpu:
             raise InputError(
                 "--device cuda was given, but Ray finds no GPU here. Use --device cpu."
             )
@@ -82,21 +83,17 @@ class RayEngine:
         from hsiscale.engines.ray_training import train_on_ray
 
         on_gpu = self.device == "cuda"
-        available = _capacity("GPU" if on_gpu else "CPU")
+        gpus = _capacity("GPU") if on_gpu else 0
         # On CPUs, one process with several threads is as fast as several processes.
-        workers = self._asked_workers or (max(available, 1) if on_gpu else 1)
-        cores: float = 1
-        if self._embedded and on_gpu and workers > available:
-            raise InputError(f"--workers is {workers}, but this machine has {available} GPUs.")
-        if self._embedded and not on_gpu:
-            # More workers than cores share them, where asking for a core each would wait forever.
-            cores = available // workers or math.floor(100 * available / workers) / 100
+        workers = self._asked_workers or max(gpus, 1)
+        if on_gpu and workers > gpus and _on_loopback():
+            raise InputError(f"--workers is {workers}, but this machine has {gpus} GPUs.")
         train_on_ray(
             loop,
             workers=workers,
-            cores=cores,
+            cores=1 if on_gpu else _cores_each(workers),
             on_gpu=on_gpu,
-            embedded=self._embedded,
+            on_loopback=_on_loopback(),
             patience_s=SECONDS_TO_WAIT_FOR_WORKERS,
         )
 
@@ -122,6 +119,19 @@ class _Runner:
 def _fetched(work: ray.ObjectRef) -> Any:
     """A worker keeps the task between blocks, and with it whatever the task has prepared."""
     return ray.get(work)
+
+
+def _cores_each(workers: int) -> float:
+    """More workers than cores share them, where asking for a core each could wait for ever."""
+    nodes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+    if workers > sum(nodes) > 0:
+        return math.floor(100 / math.ceil(workers / sum(nodes))) / 100
+    return min(max(max(nodes) // workers, 1), _MOST_TRAINING_CORES)
+
+
+def _on_loopback() -> bool:
+    """Such a Ray is all on this machine, and no other node can ever join it."""
+    return all(node["NodeManagerAddress"] == "127.0.0.1" for node in ray.nodes())
 
 
 def _capacity(resource: str) -> int:

@@ -56,13 +56,13 @@ _TOKEN = os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
 
 
 @contextlib.contextmanager
-def ray_session() -> Iterator[bool]:
-    """Connect to Ray for the length of the block, and yield whether it is embedded."""
+def ray_session() -> Iterator[None]:
+    """Connect to Ray for the length of the block, unless the caller already has."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
-        yield False
+        yield
     elif os.environ.get("RAY_ADDRESS", "local") == "local":
         with _embedded():
-            yield True
+            yield
     else:
         import ray
 
@@ -74,7 +74,7 @@ def ray_session() -> Iterator[bool]:
                 "Start it, or use --engine local."
             ) from None
         try:
-            yield False
+            yield
         finally:
             ray.shutdown()
 

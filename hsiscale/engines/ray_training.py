@@ -25,7 +25,7 @@ def train_on_ray(
     workers: int,
     cores: float,
     on_gpu: bool,
-    embedded: bool,
+    on_loopback: bool,
     patience_s: int,
 ) -> None:
     def run_worker() -> None:
@@ -38,7 +38,7 @@ def train_on_ray(
     with tempfile.TemporaryDirectory() as scratch, mock.patch.dict(os.environ, waiting):
         trainer = TorchTrainer(
             run_worker,
-            torch_config=_LoopbackConfig(folder=scratch) if embedded else TorchConfig(),
+            torch_config=_LoopbackConfig(folder=scratch) if on_loopback else TorchConfig(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=workers, use_gpu=on_gpu, resources_per_worker={"CPU": cores}
             ),
