@@ -14,6 +14,20 @@ from hsiscale.location import Location
 LON_LAT = CRS.from_epsg(4326).to_wkt()
 NO_CRS_NOTE = "names no CRS, so its coordinates are taken to be in the scene's."
 
+ARCHIVES = (".zip", ".kmz")
+# The files of one vector data set, by the extension of the first. A GeoPackage that is open in
+# QGIS keeps its latest edits in the -wal file.
+VECTOR_PARTS = {
+    ".shp": (".shp", ".shx", ".dbf", ".prj", ".cpg"),
+    ".gpkg": (".gpkg", ".gpkg-wal"),
+    **{suffix: (suffix,) for suffix in (".geojson", ".json", ".kml")},
+}
+
+
+def is_vector(location: Location) -> bool:
+    """Whether the file is named as a vector file, or as any part of a Shapefile."""
+    return location.suffix in (*VECTOR_PARTS, *VECTOR_PARTS[".shp"], *ARCHIVES)
+
 
 def grid_bounds(grid: Grid) -> NDArray[np.float64]:
     """West, south, east and north."""

@@ -4,9 +4,8 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterator
-
-from PIL import ImageColor
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from hsiscale.classes import NO_CLASS, ClassTable, CropClass, name_key
 from hsiscale.errors import InputError
@@ -33,6 +32,12 @@ def tidy(text: str) -> str:
     """Text without the differences that a reader cannot see."""
     visible = re.sub("[\u200b\ufeff]", "", text)
     return " ".join(unicodedata.normalize("NFC", visible).split())
+
+
+def listed(names: Sequence[object], most: int = 12) -> str:
+    """Names for a message, of which there may be thousands."""
+    shown = ", ".join(repr(name)[:60] for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
 
 
 def whole_number(text: str) -> int | None:
@@ -92,22 +97,18 @@ def read_wavelengths(location: Location) -> tuple[float, ...]:
             )
     if not values:
         raise InputError(f"{location} holds no wavelength. Give one band centre a line.")
-    # 1,2 / 2,3 would pass for decimal commas, but 1,400 / 2,410 are band numbers and centres.
-    if len(values) > 3 and [int(v) for v in values[:1000] if v < 1e6] in (
-        list(range(first, first + len(values[:1000]))) for first in (0, 1)
-    ):
+    # The rows 1,400 / 2,410 / 3,420 would pass for micrometres with decimal commas.
+    if len(values) > 2 and values[0] < 2 and all(a // 1 + 1 == b // 1 for a, b in pairwise(values)):
         raise InputError(
             f"{location} holds band numbers. Give one band centre a line, and no other column."
         )
-    if not 0 < min(values) <= max(values) < 100 * min(values):
+    centres = to_nanometres(values, units.pop() if len(units) == 1 else None)
+    if centres is None:
         raise InputError(
             f"{location} runs from {min(values):g} to {max(values):g}, which no sensor does. "
-            "Give every band centre in one unit, with no thousands separator."
+            "Give every band centre in nanometres, with no thousands separator."
         )
-    try:
-        return tuple(to_nanometres(values, units.pop() if len(units) == 1 else None))
-    except ValueError as error:
-        raise InputError(f"{location}: {error}") from None
+    return centres
 
 
 def _is_title(text: str) -> bool:
@@ -188,6 +189,8 @@ def _columns(headings: list[str]) -> dict[str, int] | None:
 def _color(text: str, where: str) -> str | None:
     if not text:
         return None
+    from PIL import ImageColor
+
     spelling = text.replace(" ", "")
     if channels := re.fullmatch(r"\(?(\d+)[ ,;]+(\d+)[ ,;]+(\d+)(?:[ ,;]+255)?\)?", text):
         spelling = f"rgb({','.join(channels.groups())})"

@@ -4,10 +4,10 @@ from hsiscale.classes import ClassTable
 from hsiscale.errors import InputError
 from hsiscale.formats.labels.base import LabelBlock, LabelOptions, Labels, PlacedLabels
 from hsiscale.formats.labels.merging import merge_tables
-from hsiscale.formats.labels.polygons import PolygonLabels
 from hsiscale.formats.labels.rasters import RasterLabels
+from hsiscale.formats.overlay import is_vector
+from hsiscale.formats.sources import open_raster
 from hsiscale.formats.tables import read_classes
-from hsiscale.formats.vectors import is_vector, read_features
 from hsiscale.location import Location
 
 __all__ = ["LabelBlock", "LabelOptions", "Labels", "PlacedLabels", "merge_tables", "open_labels"]
@@ -27,11 +27,12 @@ def open_labels(
         raise InputError(f"The label file {location} does not exist. Check the path.")
     table = None if options.classes is None else read_classes(options.classes)
     if is_vector(location):
+        from hsiscale.formats.labels.polygons import PolygonLabels
+        from hsiscale.formats.vectors import read_features
+
         _refuse_unused(location, "polygons", {"--label-variable": options.variable})
         features = read_features(location, "polygons", options.layer, options.class_field)
         return PolygonLabels(features, options, table, known)
-    from hsiscale.formats.sources import open_raster
-
     scene = open_raster(location, options.variable)
     unused = {"--class-field": options.class_field, "--layer": options.layer}
     _refuse_unused(location, "a raster", unused)

@@ -104,7 +104,8 @@ class Labels(ABC):
                 + (
                     "Check that it holds classes, and resample only by nearest neighbour."
                     if 0 < value < NO_CLASS
-                    else f"If it marks unlabelled ground, add --unlabelled={value!r}."
+                    else f"If it marks unlabelled ground, add --unlabelled={value!r} "
+                    f"(--unlabelled={value!r},0 if 0 does too)."
                 )
             )
         return int(value)

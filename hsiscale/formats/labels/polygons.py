@@ -11,9 +11,8 @@ from hsiscale.classes import NO_CLASS, ClassTable, CropClass, name_key
 from hsiscale.errors import InputError
 from hsiscale.formats.labels.base import LabelOptions, Labels, PlacedLabels, means_no_class
 from hsiscale.formats.labels.burning import BurntPolygons
-from hsiscale.formats.tables import tidy, whole_number
+from hsiscale.formats.tables import listed, tidy, whole_number
 from hsiscale.formats.vectors import Features
-from hsiscale.formats.vectors.features import listed
 from hsiscale.formats.vectors.kml import FOLDER
 from hsiscale.grid import Grid
 
@@ -58,7 +57,7 @@ class PolygonLabels(Labels):
             self.classes = self._table_of(classes.values())
         ids = [classes[value].id if value in counts else NO_CLASS for value in values]
         self._ids = np.array(ids, np.uint32)
-        if zeros := np.count_nonzero(self._ids == 0):
+        if zeros := ids.count(0):
             self._note(f"0 is a class ({_polygons(zeros)}). If it is none, add --unlabelled 0.")
 
     def _labelled(
@@ -191,5 +190,5 @@ def _class_field(features: Features) -> str:
 
 
 def _are_identifiers(values: list[Any]) -> bool:
-    """Such as 1, 2, 3 or `Plot 1`, `Plot 2`: taken for classes, they would train a useless model."""
+    """Such as 1, 2, 3 or `Plot 1`, `Plot 2`: as classes, they would train a useless model."""
     return len(set(values)) == len(values) and any(re.search(r"\d", str(v)) for v in values)

@@ -20,8 +20,7 @@ from hsiscale.formats.labels.base import (
 )
 from hsiscale.formats.overlay import NO_CRS_NOTE, describe_bounds, grid_bounds, transformer_onto
 from hsiscale.formats.scene import PixelReader, Scene
-from hsiscale.formats.tables import tidy
-from hsiscale.formats.vectors.features import listed
+from hsiscale.formats.tables import listed, tidy
 from hsiscale.grid import Grid, Tiling, Window
 
 # The most label pixels to read at once.
@@ -42,6 +41,7 @@ class RasterLabels(Labels):
     ) -> None:
         super().__init__(scene.location, scene.files, options)
         self._scene = scene
+        self.notes += scene.notes
         named = _named_classes(scene, table)
         zero_is_named = 0 in named and named[0].named and not means_no_class(named[0].name, 0)
         unlabelled = self._unlabelled(

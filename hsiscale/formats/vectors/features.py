@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from hsiscale.errors import InputError
 from hsiscale.formats.overlay import describe_bounds, transformer_onto
+from hsiscale.formats.tables import listed
 from hsiscale.grid import Grid
 from hsiscale.location import Location
 
@@ -93,7 +94,7 @@ _NOWHERE = 1e30
 
 
 def _finite(transformer: Any) -> Callable[..., Any]:
-    return lambda x, y: np.nan_to_num(transformer.transform(x, y), False, *[_NOWHERE] * 3)
+    return lambda x, y: np.where(np.isfinite(xy := transformer.transform(x, y)), xy, _NOWHERE)
 
 
 def repaired(geometries: NDArray[np.object_]) -> NDArray[np.object_]:
@@ -121,9 +122,3 @@ def match_field(wanted: str, fields: Sequence[str]) -> str | None:
         if len(matches) == 1 and not rival:
             return matches[0]
     return None
-
-
-def listed(names: Sequence[object], most: int = 12) -> str:
-    """Names for a message, of which there may be thousands."""
-    shown = ", ".join(repr(name)[:60] for name in names[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"

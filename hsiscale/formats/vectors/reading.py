@@ -16,14 +16,13 @@ import numpy as np
 import shapely
 
 from hsiscale.errors import InputError
-from hsiscale.formats.overlay import NO_CRS_NOTE
-from hsiscale.formats.vectors import ogr
+from hsiscale.formats.overlay import ARCHIVES, NO_CRS_NOTE, VECTOR_PARTS, is_vector
+from hsiscale.formats.tables import listed
 from hsiscale.formats.vectors.features import (
     Features,
     Kind,
     Layer,
     Table,
-    listed,
     match_field,
     repaired,
 )
@@ -36,19 +35,6 @@ MAX_FILE_BYTES = 2**31
 MAX_TEXT_BYTES = 2**28
 
 _TEXT_READERS = {".geojson": read_geojson, ".json": read_geojson, ".kml": read_kml}
-_ARCHIVES = (".zip", ".kmz")
-# The files of one data set, by the extension of the first. A GeoPackage that is open in QGIS keeps
-# its latest edits in the -wal file.
-_PARTS = {
-    ".shp": (".shp", ".shx", ".dbf", ".prj", ".cpg"),
-    ".gpkg": (".gpkg", ".gpkg-wal"),
-    **{suffix: (suffix,) for suffix in _TEXT_READERS},
-}
-
-
-def is_vector(location: Location) -> bool:
-    """Whether the file is named as a vector file, or as any part of a Shapefile."""
-    return location.suffix in (*_PARTS, *_PARTS[".shp"], *_ARCHIVES)
 
 
 def read_features(
@@ -94,8 +80,8 @@ def _explained(location: Location) -> Iterator[None]:
 
 
 def _files(location: Location) -> tuple[Location, ...]:
-    suffix = ".shp" if location.suffix in _PARTS[".shp"] else location.suffix
-    if len(_PARTS.get(suffix, ())) < 2:
+    suffix = ".shp" if location.suffix in VECTOR_PARTS[".shp"] else location.suffix
+    if len(VECTOR_PARTS.get(suffix, ())) < 2:
         return (location,)
     beside = [each.name for each in location.parent.children()]
     parts = _parts(location.stem, suffix, beside)
@@ -109,13 +95,13 @@ def _parts(stem: str, suffix: str, names: list[str]) -> dict[str, str]:
     by_case = {name.lower(): name for name in names} | {name: name for name in names}
     found = {
         part: by_case.get(stem + part) or by_case.get((stem + part).lower())
-        for part in _PARTS[suffix]
+        for part in VECTOR_PARTS[suffix]
     }
     return {part: name for part, name in found.items() if name}
 
 
 def _layers(location: Location, files: tuple[Location, ...], folder: Path) -> list[Layer]:
-    if location.suffix not in _ARCHIVES:
+    if location.suffix not in ARCHIVES:
         sizes = {each.name: each.stat().size for each in files}
         return _copied_layers(sizes, lambda name: (location.parent / name).open(), folder)
     with location.open() as file, zipfile.ZipFile(file) as archive:
@@ -134,7 +120,7 @@ def _copied_layers(
     copied = 0
     for number, name in enumerate(sorted(sizes)):
         suffix, stem = PurePosixPath(name).suffix.lower(), PurePosixPath(name).stem
-        if suffix not in _PARTS:
+        if suffix not in VECTOR_PARTS:
             continue
         parts = _parts(name[: -len(suffix)], suffix, list(sizes))
         copied += sum(sizes[each] for each in parts.values())
@@ -150,12 +136,14 @@ def _copied_layers(
 
 
 def _open_layers(path: Path, name: str) -> list[Layer]:
+    if path.suffix in _TEXT_READERS:
+        table = _TEXT_READERS[path.suffix](path)
+        return [Layer(name, list(table.columns), ("polygons", "points"), lambda: table)]
+    from hsiscale.formats.vectors import ogr
+
     if path.suffix == ".gpkg":
         return ogr.geopackage_layers(path)
-    if path.suffix == ".shp":
-        return [ogr.shapefile_layer(path, name)]
-    table = _TEXT_READERS[path.suffix](path)
-    return [Layer(name, list(table.columns), ("polygons", "points"), lambda: table)]
+    return [ogr.shapefile_layer(path, name)]
 
 
 def _choose(
