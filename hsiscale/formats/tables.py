@@ -1,5 +1,6 @@
 """Class tables and wavelength lists, as people type them and spreadsheets save them."""
 
+import contextlib
 import csv
 import io
 import re
@@ -25,12 +26,15 @@ _HEADINGS = {
 _WHOLE_NUMBER = re.compile(r"([+-]?[0-9]{1,20})(?:[.,](?!000$)0+)?")
 _UNIT = r"nm|[uµμ]m|nanomet(?:er|re)s?|micromet(?:er|re)s?|microns?"
 _WAVELENGTH = re.compile(rf"(\+?[0-9]*[.,]?[0-9]+(?:e[+-]?[0-9]+)?)\.?\s*({_UNIT})?", re.I)
+_CENTRE_HEADING = re.compile(
+    rf"(band[ _]?)?(wavelengths?|cent(er|re)s?|lambda|wl)[ _(\[]*({_UNIT})?[)\]]?", re.I
+)
 _GROUPED = re.compile(r"^[0-9]{1,2}(?:,[0-9]{3}\.|\.[0-9]{3},|[ '’][0-9]{3}[.,])[0-9]+$")
 
 
 def tidy(text: str) -> str:
     """Text without the differences that a reader cannot see."""
-    visible = re.sub("[\u200b\ufeff]", "", text)
+    visible = re.sub("[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff]", "", text)
     return " ".join(unicodedata.normalize("NFC", visible).split())
 
 
@@ -82,15 +86,15 @@ def read_classes(location: Location) -> ClassTable:
 def read_wavelengths(location: Location) -> tuple[float, ...]:
     """Read one band centre a line, in nanometres or micrometres. The result is in nanometres."""
     # Only digits matter here, so a title in any code page does no harm.
-    lines = _read_text(location, "wavelength list", "replace").splitlines()
+    content = unicodedata.normalize("NFKC", _read_text(location, "wavelength list", "replace"))
     values: list[float] = []
     units: set[str] = set()
-    for number, line in enumerate(lines, start=1):
+    for number, line in _wavelength_column(content) or enumerate(content.splitlines(), start=1):
         text = _without_grouping(tidy(line).strip(_DELIMITERS + "\"' "))
         if match := _WAVELENGTH.fullmatch(text):
             values.append(float(match[1].replace(",", ".")))
             units.update([match[2].lower()] if match[2] else [])
-        elif text and not text.startswith("#") and (values or not _is_title(text)):
+        elif text and not text.startswith("# ") and (values or not _is_title(text)):
             raise InputError(
                 f"{location}, line {number}: {text[:40]!r} is not one wavelength. "
                 "Give one band centre a line, and no other column."
@@ -111,8 +115,29 @@ def read_wavelengths(location: Location) -> tuple[float, ...]:
     return centres
 
 
+def _wavelength_column(text: str) -> list[tuple[int, str]]:
+    """The numbered cells under a heading like `wavelength`, if there are other headings too."""
+    for delimiter in _DELIMITERS:
+        with contextlib.suppress(csv.Error):
+            rows = _rows(text, delimiter)
+            for _, headings in rows:
+                found = [i for i, each in enumerate(headings) if _CENTRE_HEADING.fullmatch(each)]
+                # "Wavelength, nm" is one heading, and the commas below it are decimal.
+                real = [each for each in headings if each and not re.fullmatch(_UNIT, each, re.I)]
+                if len(found) == 1 and len(real) > 1:
+                    return [
+                        (line, cells[found[0]] or "(empty)")
+                        if found[0] < len(cells) and not any(cells[len(headings) :])
+                        else (line, f"({delimiter.join(cells)})")
+                        for line, cells in rows
+                    ]
+    return []
+
+
 def _is_title(text: str) -> bool:
-    """Words are a title. One mistyped number, such as 4OO.5, is not."""
+    """Words are a title. A mistyped or missing number, such as 4OO.5 or #N/A, is not."""
+    if re.fullmatch(r"nan?|n/a|-?inf(inity)?|#\S+[!?]|#n/a|\(.*\)|\S*\s?\d+[.,]\d+", text, re.I):
+        return bool(re.fullmatch(rf"\(({_UNIT})\)", text, re.I))
     return not re.match(r"[+-]?[.,]?[0-9]", text) or bool(re.search(r"[^\W\d]{4}", text))
 
 

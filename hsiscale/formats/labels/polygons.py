@@ -145,7 +145,9 @@ def _value(cell: Any) -> Any:
     if isinstance(cell, int | float) and not isinstance(cell, bool) and abs(cell) < 1e300:
         return int(cell) if cell == int(cell) else cell
     text = str(cell).encode(errors="replace").decode()
-    number = whole_number(tidy(text))
+    number: float | None = whole_number(tidy(text))
+    if number is None and re.fullmatch(r"-?[0-9]{1,20}\.[0-9]*[1-9][0-9]*", tidy(text)):
+        number = float(tidy(text))
     return number if number is not None else text if tidy(text) else None
 
 

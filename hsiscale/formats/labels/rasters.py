@@ -75,7 +75,7 @@ class RasterLabels(Labels):
         """The values that mean unlabelled besides NaN, each with the reason."""
         nodata, given = self._scene.bands.nodata, options.unlabelled_values
         values = {}
-        if nodata and np.isfinite(nodata):
+        if nodata and not np.isnan(nodata):
             values[self._as_stored(nodata)] = "declared nodata"
         if given is None:
             if nodata == 0:
@@ -94,7 +94,7 @@ class RasterLabels(Labels):
     def _as_stored(self, value: float) -> float:
         """A decimal such as -3.4028235e38 as a float32 raster holds it."""
         dtype = np.dtype(self._scene.bands.dtype)
-        if dtype.kind != "f":
+        if dtype.kind != "f" or np.isinf(value):
             return value
         largest = float(np.finfo(dtype).max)
         return float(dtype.type(np.clip(value, -largest, largest)))

@@ -98,5 +98,7 @@ def _quietly() -> Iterator[None]:
     with warnings.catch_warnings(action="ignore"):
         try:
             yield
+        except UnboundLocalError:  # how pyogrio fails on a CRS that is not UTF-8
+            raise ValueError("its CRS is damaged, or is not UTF-8 text") from None
         except (errors.DataSourceError, errors.DataLayerError, CRSError, NotImplementedError) as e:
             raise ValueError(f"it is damaged ({str(e).splitlines()[0][:120]})") from None
