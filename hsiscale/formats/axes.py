@@ -32,7 +32,7 @@ def choose_variable(
     """The variable that was asked for, or the `usual` one, or the only one of a fitting shape."""
     rank, kind = (2, "image") if request.single_band else (3, "cube")
     fitting = [name for name, shape in shapes.items() if sum(n > 1 for n in shape) == rank]
-    fitting = fitting or [name for name, shape in shapes.items() if len(shape) == rank]
+    fitting = fitting or [name for name, shape in shapes.items() if len(shape) >= rank]
     listed = list(shapes) if request.variable or not fitting else fitting
     listing = ", ".join(f"{name} ({spell(shapes[name])})" for name in listed[:12]) or "no array"
     if request.variable is not None:

@@ -57,7 +57,7 @@ class TiffLayout:
             file.seek(start)
             return file.read(length)
 
-        magic = read(0, 4)
+        magic = file.read(4)
         if magic not in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"):
             raise ValueError("it doesn't start as a TIFF does")
         self._endian = endian = "<" if magic.startswith(b"II") else ">"
