@@ -4,6 +4,7 @@ import contextlib
 import logging
 import math
 import pickle
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
@@ -21,6 +22,9 @@ SECONDS_TO_WAIT_FOR_WORKERS = 20 * 60
 _BLOCKS_PER_WORKER = 8
 _MOST_ITEMS_PER_BLOCK = 256
 _MOST_TRAINING_CORES = 8
+
+# Ray's advice on its own tuning is of no use to someone who wants a map.
+warnings.filterwarnings("ignore", module=r"ray\.(data|train)\.")
 
 
 class RayEngine:

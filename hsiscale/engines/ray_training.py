@@ -36,7 +36,7 @@ def train_on_ray(
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     # The loop keeps its own checkpoints beside the model, so Ray's storage holds nothing of value.
     with tempfile.TemporaryDirectory() as scratch, mock.patch.dict(os.environ, waiting):
-        trainer = TorchTrainer(
+        trainer = _InterruptibleTrainer(
             run_worker,
             torch_config=_LoopbackConfig(folder=scratch) if on_loopback else TorchConfig(),
             scaling_config=ray.train.ScalingConfig(
@@ -55,6 +55,11 @@ def train_on_ray(
                 f"Ray could not start {workers} training workers. Ask for fewer with --workers, "
                 f"or for another --device. Ray said: {error}"
             ) from None
+
+
+class _InterruptibleTrainer(TorchTrainer):
+    def _register_sigint_handler(self, controller: Any) -> None:
+        """Ray's handler hangs while workers are awaited, and stays installed after the run."""
 
 
 class _LoopbackBackend(TorchConfig().backend_cls):  # type: ignore[misc]
