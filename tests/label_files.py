@@ -1,4 +1,3 @@
-# Author of formats/labels: please read /tmp/team/note-to-labels-colleague.md
 """Label files as GIS programs write them, drawn in the pixels of one small UTM grid."""
 
 import json

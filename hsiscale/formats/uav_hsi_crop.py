@@ -7,6 +7,7 @@ doi:10.57760/sciencedb.01898.
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import mode
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -60,7 +61,7 @@ def find_areas(folder: Location) -> list[Area] | None:
     """The areas that have patches, or None if the folder is not laid out as the data set is."""
     patches: dict[str, dict[_Cell, _Patch]] = {code: {} for code in AREAS}
     for path, part in PARTS.items():
-        images, labels = folder / path / "rs", folder / path / "gt"
+        images, labels = (_inside(folder, f"{path}/{kind}") for kind in ("rs", "gt"))
         names = {kind: {each.name for each in kind.children()} for kind in (images, labels)}
         for name in sorted(names[images] | names[labels]):
             if not (match := _NAME.fullmatch(name)):
@@ -75,14 +76,23 @@ def find_areas(folder: Location) -> list[Area] | None:
     return [_area(folder, code, cells) for code, cells in patches.items() if cells] or None
 
 
+def _inside(folder: Location, path: str) -> Location:
+    """The place at this path, in any letter case."""
+    for name in path.split("/"):
+        alike = (each for each in folder.children() if each.name.lower() == name.lower())
+        folder = next(alike, folder / name)
+    return folder
+
+
 def _area(folder: Location, code: str, patches: dict[_Cell, _Patch]) -> Area:
     from hsiscale.formats.labels import LabelOptions
     from hsiscale.formats.labels.rasters import RasterLabels
 
     rows, cols = (1 + max(along) for along in zip(*patches, strict=True))
     grid = Grid(rows * PATCH, cols * PATCH, pixel_size_m=PIXEL_SIZE_M)
-    images = _stitch({cell: each.image for cell, each in patches.items()}, Request(band_axis=2))
-    ids = _stitch({cell: each.labels for cell, each in patches.items()}, Request(single_band=True))
+    images = _stitch({cell: _open_image(each.image) for cell, each in patches.items()})
+    one_band = Request(single_band=True)
+    ids = _stitch({cell: npy.open_file(each.labels, one_band) for cell, each in patches.items()})
     label_files = tuple(each.labels for each in patches.values())
     missing = rows * cols - len(patches)
     pixel_bytes = images.bands.count * np.dtype(images.bands.dtype).itemsize
@@ -105,10 +115,16 @@ def _area(folder: Location, code: str, patches: dict[_Cell, _Patch]) -> Area:
     return Area(AREAS[code], scene, RasterLabels(raster, LabelOptions()), split)
 
 
-def _stitch(files: dict[_Cell, Location], request: Request) -> "_Stitched":
-    scenes = {cell: npy.open_file(file, request) for cell, file in files.items()}
-    first = next(iter(scenes.values()))
-    count = 1 if request.single_band else first.bands.count
+def _open_image(file: Location) -> Scene:
+    """Bands come last, unless the shape shows that they come first."""
+    scene = npy.open_file(file, Request(band_axis=2))
+    if scene.grid.height != scene.grid.width == scene.bands.count == PATCH:
+        return npy.open_file(file, Request(band_axis=0))
+    return scene
+
+
+def _stitch(scenes: dict[_Cell, Scene]) -> "_Stitched":
+    count = mode(each.bands.count for each in scenes.values())
     for each in scenes.values():
         if (*each.grid.shape, each.bands.count) != (PATCH, PATCH, count):
             raise InputError(
