@@ -13,6 +13,7 @@ from hsiscale.analysis.metrics import scores
 from hsiscale.classes import NO_CLASS, ClassTable, Split
 from hsiscale.errors import InputError
 from hsiscale.formats.labels import merge_tables
+from hsiscale.formats.tables import listed
 from hsiscale.grid import Window
 from hsiscale.location import Location, PathLike
 from hsiscale.progress import log
@@ -65,6 +66,11 @@ def evaluate(
             f"{given or 'The cube'} has no labelled pixel where {location} has a map. "
             "Check that the labels are for this flight."
         )
+    if not counts.confusion[table.indices(mapped.ids)].any():
+        raise InputError(
+            f"No class in {given or 'the cube'} is one of the model's, which are "
+            f"{listed([each.name for each in mapped])}. Tie names to its ids with --classes CSV."
+        )
     if counts.unmapped:
         log.info("%s labelled pixels lie on no data, and are not scored", f"{counts.unmapped:,}")
     trained_share = counts.trained_scored / max(counts.trained, 1)
@@ -85,21 +91,20 @@ def _shared_table(results: list[Result]) -> ClassTable:
                 f"{results[0].location} and {other.location} have different classes. "
                 "Evaluate them one at a time."
             )
-    return ClassTable(results[0].classes)
+    return results[0].classes
 
 
 def _from_file(
     request: LabelRequest, results: list[Result], mapped: ClassTable
 ) -> tuple[ClassTable, list[Truth]]:
-    labels = request.open(known=mapped)
+    labels = request.open(known=ClassTable(mapped))
     assert labels is not None
     for note in labels.notes:
         log.info("%s", note)
-    table, _ = merge_tables(
-        [mapped, ClassTable(labels.classes)], ["the model", str(labels.location)]
-    )
     placed = [labels.on(each.grid, str(each.location)) for each in results]
-    return table, [lambda window, on=on: on.read(window).ids for on in placed]  # type: ignore[misc]
+    truths: list[Truth] = [lambda window, on=on: on.read(window).ids for on in placed]  # type: ignore[misc]
+    count = len(results)
+    return _in_models_ids(mapped, truths, [labels.classes] * count, [str(labels.location)] * count)
 
 
 def _cubes_for(results: list[Result], folder: Location | None) -> list[Cube]:
@@ -132,22 +137,30 @@ def _from_cubes(cubes: list[Cube], mapped: ClassTable) -> tuple[ClassTable, list
         if cube.labels is None:
             raise InputError(f"{cube.location} has no labels. Give some with --labels FILE.")
         tables.append(cube.labels.classes)
-    names = ["the model", *(str(cube.location) for cube in cubes)]
-    table, (_, *id_maps) = merge_tables([mapped, *tables], names)
+    truths: list[Truth] = [cube.read_labels for cube in cubes]
+    return _in_models_ids(mapped, truths, tables, [str(cube.location) for cube in cubes])
+
+
+def _in_models_ids(
+    mapped: ClassTable, truths: list[Truth], tables: list[ClassTable], sources: list[str]
+) -> tuple[ClassTable, list[Truth]]:
+    if mapped.ids_chosen:  # the model was taught by name, so names count wherever there are any
+        tables = [ClassTable(own, ids_chosen=all(each.named for each in own)) for own in tables]
+    table, (_, *id_maps) = merge_tables([ClassTable(mapped), *tables], ["the model", *sources])
     return table, [
-        _CubeTruth(cube, own, np.array([*(id_map[c.id] for c in own), NO_CLASS], np.uint32))
-        for cube, own, id_map in zip(cubes, tables, id_maps, strict=True)
+        _Renumbered(truth, own, np.array([*(id_map[c.id] for c in own), NO_CLASS], np.uint32))
+        for truth, own, id_map in zip(truths, tables, id_maps, strict=True)
     ]
 
 
 @dataclass(frozen=True, eq=False)
-class _CubeTruth:
-    cube: Cube
+class _Renumbered:
+    truth: Truth
     classes: ClassTable
     new_ids: NDArray[np.uint32]
 
     def __call__(self, window: Window) -> NDArray[np.uint32]:
-        return self.new_ids[self.classes.indices(self.cube.read_labels(window))]
+        return self.new_ids[self.classes.indices(self.truth(window))]
 
 
 def _within(truth: Truth, cube: Cube, part: Split) -> Truth:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from hsiscale.errors import InputError
 from hsiscale.location import Location, PathLike
 from hsiscale.store.cube import Cube
 from hsiscale.store.publication import exclusive
@@ -24,6 +25,12 @@ def label(
     cubes = [Cube.open(store) for store in require_stores(location, "cube")]
     opened = LabelRequest(labels, class_field, classes, unlabelled, layer, label_variable).open()
     assert opened is not None
+    for each in cubes:
+        if each.location.holds(opened.location):
+            raise InputError(
+                f"{opened.location} is part of the cube whose labels it would replace. "
+                "Give a file outside the cube."
+            )
     placed = place_labels([(opened, each.as_scene()) for each in cubes])
     with exclusive(location):
         # Every cube loses its old labels first, so that a kill never leaves old and new together.
