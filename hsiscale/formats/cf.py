@@ -1,9 +1,10 @@
-"""Makes a scene of named variables, by the CF conventions that xarray and GDAL write."""
+"""A scene from named arrays, by the CF conventions and the habits of xarray."""
 
-import re
+import contextlib
+import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -21,33 +22,41 @@ from hsiscale.formats.axes import (
     with_bands_at,
 )
 from hsiscale.formats.raw import reading
-from hsiscale.formats.scene import PixelReader, Request, Scene
-from hsiscale.formats.variables import Variable, as_text
+from hsiscale.formats.scene import Categories, PixelReader, Request, Scene
+from hsiscale.formats.variables import (
+    WAVELENGTH_NAMES,
+    Described,
+    Variable,
+    VariableReader,
+    windowed,
+)
 from hsiscale.grid import Grid, Window
 from hsiscale.location import Location
 
-WAVELENGTH_NAMES = r"wavelengths?(_nm|_um)?|wvl|wl|lambda"
-_DIMENSION_NAMES = (
-    r"y|lat|latitude|northing|rows?|lines?|height|downtrack|along_?track",
-    r"x|lon|longitude|easting|cols?|columns?|samples?|width|crosstrack|across_?track",
-    rf"bands?|channels?|spectral|{WAVELENGTH_NAMES}",
-)
-_FILLS = ("_FillValue", "missing_value", "nodata", "data_ignore_value")
-_TIMES = ("acquired", "acquisition_time", "time_coverage_start")
+_ROLES = {
+    "y": "y row rows line lines lat latitude northing downtrack along_track height "
+    "projection_y_coordinate",
+    "x": "x col cols column columns sample samples lon longitude easting crosstrack "
+    "across_track width projection_x_coordinate",
+    "band": f"band bands channel channels spectral {' '.join(WAVELENGTH_NAMES)}",
+    "time": "t time date",
+}
+_FILL_KEYS = ("_FillValue", "missing_value", "nodata", "data_ignore_value", "Data_Ignore_Value")
+_TIME_KEYS = ("acquired", "acquisition_time", "time_coverage_start")
 
 
-def has_cube(variables: Mapping[str, Variable]) -> bool:
+def holds_cube(variables: Mapping[str, Variable]) -> bool:
     for variable in variables.values():
-        bands = _named_axes(variable)[2]
-        if len(variable.shape) >= 3 and bands is not None:
-            if variable.shape[bands] > 3:
-                return True
-        elif may_be_cube(variable.shape):
+        names = [name.lower() for name in variable.dimensions]
+        band = next((at for at, name in enumerate(names) if name in _ROLES["band"].split()), None)
+        if band is None and may_be_cube(variable.shape):
             return True
-    return not variables  # a store that is still being written
+        if band is not None and len(names) >= 3 and variable.shape[band] > 3:
+            return True
+    return False
 
 
-def scene(
+def open_variables(
     location: Location,
     kind: str,
     variables: Mapping[str, Variable],
@@ -55,150 +64,180 @@ def scene(
     request: Request,
 ) -> Scene:
     shapes = {name: each.shape for name, each in variables.items() if each.dtype.kind in "iufbc"}
-    name = choose_variable(
-        location, shapes, request, "label" if request.single_band else "reflectance"
-    )
-    variable = variables[name]
-    with reading(location, f"a {kind} cube", ValueError, TypeError, IndexError, OverflowError):
-        axes = _axes(location, variable, request)
-        read, read_shape = variable.reader(location, axes)
-        near = _neighbours(variables, name)
-        bands = _bands(location, name, variable, axes[2], near)
-        grid = Grid(variable.shape[axes[0]], variable.shape[axes[1]])
+    usual = "label" if request.single_band else "reflectance"
+    name = choose_variable(location, shapes, request, usual)
+    source = Described(location, variables, name, attributes)
+    limits.pixel_type(location, source.array.dtype)
+    with reading(location, f"{kind} with usable attributes", ValueError, TypeError, LookupError):
+        axes = _axes(source, request)
+        read, read_shape = windowed(location, source.array, axes)
+        bands, read = _missing_values(source, _bands(source, axes, request), read)
+        grid = Grid(*source.array.sizes(axes)[:2])
         with placement.optional(request):
-            grid = cf_grid.read_grid(location, variable, axes, near, attributes)
-        read, bands = _decoded(variable, read, bands)
-        acquired = _acquired(near, attributes)
-    notes = [
-        f"`{key}` was not applied: values beyond it are kept."
-        for key in ("valid_range", "valid_min", "valid_max")
-        if key in variable.attributes
-    ]
-    return Scene(
-        location, (location,), kind, grid, bands, read, acquired, read_shape, notes=tuple(notes)
+            grid = cf_grid.read_grid(source, axes)
+        categories = _categories(source.array)
+        time = _acquired(source)
+    return Scene(location, (location,), kind, grid, bands, read, time, read_shape, categories)
+
+
+def _role(source: Described, dimension: str) -> str | None:
+    words = [dimension]
+    if coordinate := source.coordinate(dimension):
+        words += [coordinate.text("axis"), coordinate.text("standard_name")]
+    roles = (
+        role for word in words for role, names in _ROLES.items() if word.lower() in names.split()
     )
+    return next(roles, None)
 
 
-def _neighbours(variables: Mapping[str, Variable], name: str) -> dict[str, Variable]:
-    """The numeric variables by their own names. Of namesakes, the one in the nearest group wins."""
-
-    def nearness(path: str) -> int:
-        group = path.rpartition("/")[0]
-        return len(group) if not group or name.startswith(f"{group}/") else -1
-
-    return {path.rpartition("/")[2]: variables[path] for path in sorted(variables, key=nearness)}
-
-
-def _named_axes(variable: Variable) -> list[int | None]:
-    """Which axes the dimensions' names show to be y, x and band."""
-    names = list(enumerate(variable.dimensions))
-    return [
-        next((axis for axis, name in names if re.fullmatch(pattern, name.lower())), None)
-        for pattern in _DIMENSION_NAMES
-    ]
-
-
-def _axes(location: Location, variable: Variable, request: Request) -> Axes:
-    y, x, band = _named_axes(variable)
-    shape = variable.shape
-    rest = [axis for axis, size in enumerate(shape) if size != 1 and axis not in (y, x, band)]
-    if y is not None and x is not None:
-        if band is None and len(rest) == 1 and variable.dimensions[rest[0]].lower() != "time":
-            band = rest.pop()
-        if rest:
+def _axes(source: Described, request: Request) -> Axes:
+    array, rank = source.array, 2 if request.single_band else 3
+    roles = {axis: _role(source, name) for axis, name in enumerate(array.dimensions)}
+    for expendable in (("time",), (None,), ("band",)):
+        for axis in list(roles):
+            if len(roles) > rank and array.shape[axis] == 1 and roles[axis] in expendable:
+                del roles[axis]
+    if len(roles) > rank or "time" in roles.values():
+        raise InputError(
+            f"{source.location} holds a series of {spell(array.shape)}, with the dimensions "
+            f"{array.dimensions}. Save one date with all its bands."
+        )
+    named = {role: axis for axis, role in roles.items() if role}
+    axes: Axes
+    if len(roles) == rank == 3 and ("band" in named or len(named) == 2):
+        band = named.get("band", next((axis for axis in roles if not roles[axis]), 0))
+        axes = with_bands_at(list(roles).index(band), list(roles))
+        if request.band_axis is not None and list(roles)[request.band_axis] != band:
             raise InputError(
-                f"{location} has {shape[rest[0]]} steps of {variable.dimensions[rest[0]]!r} in an "
-                f"array of {spell(shape)}. Save one (y, x, band) cube for each."
+                f"{source.location} has its bands in the dimension {array.dimensions[band]!r}. "
+                "Leave out --band-axis."
             )
-        return y, x, band
-    if band is not None and len(shape) == 3 and request.band_axis is None:
-        return with_bands_at(band)
-    return unnamed_axes(location, shape, request, lambda axes: variable.reader(location, axes)[0])
+    elif len(roles) == rank == 2:
+        first, second = roles
+        axes = first, second, None
+    else:
+        listed = (math.prod(each.shape) for each in source.find(*WAVELENGTH_NAMES))
+        request = replace(request, band_count=request.band_count or next(listed, None))
+        axes = unnamed_axes(
+            source.location, array.shape, request, lambda axes: VariableReader(array, axes)
+        )
+    y, x, spectral = axes
+    return (x, y, spectral) if roles.get(y) == "x" or roles.get(x) == "y" else axes
 
 
-def _bands(
-    location: Location, name: str, cube: Variable, axis: int | None, near: Mapping[str, Variable]
-) -> Bands:
-    count = 1 if axis is None else cube.shape[axis]
-    dimension = cube.dimensions[axis] if cube.dimensions and axis is not None else None
+def _per_band(source: Described, count: int, *names: str) -> tuple[list[float], str]:
+    """The values and unit of the first variable or attribute of these names."""
+    values, unit = None, str(source.attribute("wavelength_units") or "")
+    if found := [each for each in source.find(*names) if each.dtype.kind in "iufb"]:
+        values, unit = found[0].values(), found[0].text("units") or unit
+    elif isinstance(listed := source.attribute(*names), list):
+        values = np.ravel(listed)
+    if values is not None and len(values) != count:
+        raise InputError(
+            f"{source.location} lists {len(values)} values of {names[0]} for {count} bands. "
+            "Correct that, or save it again."
+        )
+    return [] if values is None else values.astype(float).tolist(), unit
 
-    def per_band(names: str) -> tuple[list[float], str]:
-        """Values and their unit, from a variable or else from an attribute of the cube."""
-        for key, each in near.items():
-            fits = each.shape == (count,) and each.dtype.kind in "iufb"
-            if fits and re.fullmatch(names, key.lower()):
-                return each.values().tolist(), each.text("units")
-        for key, value in cube.attributes.items():
-            values = np.ravel(value)
-            fits = values.size == count and values.dtype.kind in "iuf"
-            if fits and re.fullmatch(names, key.lower()):
-                return values.astype(float).tolist(), cube.text("wavelength_units")
-        return [], ""
 
-    def scaling(key: str, default: float) -> tuple[float, ...]:
-        if listed := per_band(f"(band_)?{key}")[0]:
-            return tuple(listed)
-        if np.size(cube.attributes.get(key, default)) != 1:
-            raise InputError(f"{location} has a `{key}` of another length than its bands.")
-        return (cube.number(key, default),) * count
-
-    centres, unit = per_band(WAVELENGTH_NAMES)
-    if not centres and dimension:
-        centres, unit = per_band(re.escape(dimension.lower()))
-        if not unit and set(np.diff(centres)) <= {1}:  # band numbers
-            centres = []
-    centres_nm = wavelengths.to_nanometres(centres, unit)
-    described = " ".join(map(cube.text, ("quantity", "standard_name", "long_name", "units")))
-    # A cube's variable is called reflectance whatever it holds.
-    named = None if name == "reflectance" else vendors.named_quantity(name)
-    return Bands(
-        count,
-        limits.pixel_type(location, cube.dtype),
-        centres_nm,
-        wavelengths.widths_in_nanometres(per_band("fwhm")[0], centres, centres_nm),
-        tuple(band for band, good in enumerate(per_band("bbl|good_wavelengths")[0]) if not good),
-        gains=scaling("scale_factor", 1.0),
-        offsets=scaling("add_offset", 0.0),
-        quantity=vendors.named_quantity(described) or named,
+def _bands(source: Described, axes: Axes, request: Request) -> Bands:
+    array, count = source.array, source.array.sizes(axes)[2]
+    bands = Bands(count, limits.pixel_type(source.location, array.dtype))
+    if axes[2] is not None:
+        if request.band_count is None:
+            dimension = filter(None, [array.dimensions[axes[2]]])
+            centres, unit = _per_band(source, count, *WAVELENGTH_NAMES, *dimension)
+            centres_nm = wavelengths.to_nanometres(centres, unit)
+            widths = _per_band(source, count, "fwhm")[0]
+            fwhm_nm = wavelengths.widths_in_nanometres(widths, centres, centres_nm)
+            bands = replace(bands, wavelengths_nm=centres_nm, fwhm_nm=fwhm_nm)
+        usable = _per_band(source, count, "bbl", "good_wavelengths")[0]
+        bands = replace(bands, bad=tuple(band for band, good in enumerate(usable) if not good))
+    gains = np.full(count, array.attributes.get("scale_factor", 1), float)
+    offsets = np.full(count, array.attributes.get("add_offset", 0), float)
+    if axes[2] is not None:
+        band_gains = _per_band(source, count, "band_scale_factor")[0] or 1.0
+        # Our cubes never have both scales. One that does was packed again, offset and all.
+        offsets *= band_gains if "scale_factor" in array.attributes else 1.0
+        offsets += _per_band(source, count, "band_add_offset")[0] or 0.0
+        gains *= band_gains
+    # ENVI's and NEON's factors divide.
+    divisor = float(source.attribute("reflectance_scale_factor", "Scale_Factor") or 1)
+    # Our cubes call their values reflectance whatever they are.
+    name = "" if source.attribute("hsiscale_kind") else source.name
+    texts = (*map(array.text, ("quantity", "units", "long_name")), name)
+    return replace(
+        bands,
+        gains=tuple((gains / divisor).tolist()),
+        offsets=tuple((offsets / divisor).tolist()),
+        quantity=next(filter(None, map(vendors.named_quantity, texts)), None),
     )
 
 
 @dataclass(frozen=True)
-class _Recoded:
-    """Gives signed values that stand for unsigned ones their type, and several fills one value."""
+class _OneFill:
+    """CF has several ways to mark a missing value, and a scene has one."""
 
     read: PixelReader
     dtype: str
-    fills: tuple[float, ...]
+    fill: float
+    others: tuple[np.generic, ...]
+    valid: tuple[float, float]
 
     def __call__(self, window: Window) -> NDArray[Any]:
         values = self.read(window).view(self.dtype)
-        for other in self.fills[1:]:
-            values[values == other] = self.fills[0]
-        return values
+        missing = (values < self.valid[0]) | (values > self.valid[1])
+        for other in self.others:
+            missing |= values == other
+        return np.where(missing, np.array(self.fill).astype(self.dtype), values)
 
 
-def _decoded(cube: Variable, read: PixelReader, bands: Bands) -> tuple[PixelReader, Bands]:
-    stated = [value for key in _FILLS for value in np.ravel(cube.attributes.get(key, ()))]
-    # Unwritten chunks are no data, but a fill of 0 is only the format's default.
-    fills = [float(value) for value in (*stated, *([cube.fill] if cube.fill else []))]
-    dtype = bands.dtype
-    if cube.text("_Unsigned").lower() == "true" and cube.dtype.kind == "i":
-        dtype, fills = f"u{dtype}", [fill % 256**cube.dtype.itemsize for fill in fills]
-    finite = tuple(dict.fromkeys(fill for fill in fills if np.isfinite(fill)))
-    nonzero = tuple(fill for fill in finite if fill)
-    if dtype != bands.dtype or len(nonzero) > 1:
-        read = _Recoded(read, dtype, nonzero)
-    return read, replace(bands, dtype=dtype, nodata=next(iter((*nonzero, *fills)), None))
+def _missing_values(
+    source: Described, bands: Bands, read: PixelReader
+) -> tuple[Bands, PixelReader]:
+    array, attributes = source.array, source.array.attributes
+    fills = [float(each) for key in _FILL_KEYS for each in np.ravel(attributes.get(key, []))]
+    if array.unwritten and not fills:
+        fills = [float(array.unwritten)]
+    low, high = attributes.get("valid_range", (-math.inf, math.inf))
+    low, high = attributes.get("valid_min", low), attributes.get("valid_max", high)
+    whole = "int" in bands.dtype
+    if whole and any(isinstance(end, float) and math.isfinite(end) for end in (low, high)):
+        # A range that is not of the stored type is in unpacked values.
+        gain, offset = attributes.get("scale_factor") or 1, attributes.get("add_offset", 0)
+        low, high = sorted(np.round((np.array([low, high]) - offset) / gain).tolist())
+    unsigned = array.text("_Unsigned").lower() == "true" and bands.dtype.startswith("int")
+    if unsigned:
+        bands, span = replace(bands, dtype=f"u{bands.dtype}"), 256**array.dtype.itemsize
+        *fills, low, high = (v + span if -span < v < 0 else v for v in (*fills, low, high))
+    stored = [fill for each in fills if (fill := replace(bands, nodata=each).fill) is not None]
+    if whole:
+        extremes = np.iinfo(bands.dtype)
+        outside = [float(end) for end in (extremes.max, extremes.min) if not low <= end <= high]
+    else:
+        outside = [math.nan] if (low, high) != (-math.inf, math.inf) else []
+    nodata = next(iter([*map(float, stored), *outside, *fills]), None)
+    if unsigned or outside or len(set(stored)) > 1:
+        read = _OneFill(read, bands.dtype, nodata or 0, tuple(stored[1:]), (low, high))
+    return replace(bands, nodata=nodata), read
 
 
-def _acquired(near: Mapping[str, Variable], attributes: Mapping[str, Any]) -> str | None:
-    time = near.get("time")
-    if time and time.shape in ((), (1,)) and time.dtype.kind in "iuf":
-        unit, _, start = time.text("units").partition(" since ")
-        epoch = vendors.iso_time(start)
-        if epoch and unit in ("days", "hours", "minutes", "seconds", "milliseconds"):
-            elapsed = timedelta(**{unit: float(time.values()[0])})
-            return (datetime.fromisoformat(epoch) + elapsed).isoformat()
-    times = (vendors.iso_time(as_text(attributes.get(key, ""))) for key in _TIMES)
-    return next(filter(None, times), None)
+def _categories(array: Variable) -> Categories:
+    values, names = np.ravel(array.attributes.get("flag_values", [])), array.text("flag_meanings")
+    if len(values) != len(names.split()):
+        return {}
+    pairs = zip(values, names.split(), strict=True)
+    return {int(value): (name.replace("_", " "), None) for value, name in pairs}
+
+
+def _acquired(source: Described) -> str | None:
+    for time in source.find("time"):
+        if math.prod(time.shape) == 1 and " since " in time.text("units"):
+            from xarray.coding.times import decode_cf_datetime
+
+            unreadable = (ValueError, OverflowError, ImportError)
+            with contextlib.suppress(*unreadable), warnings.catch_warnings(action="ignore"):
+                calendar = time.text("calendar") or None
+                moment = decode_cf_datetime(time.values(), time.text("units"), calendar)[0]
+                return vendors.iso_time(str(np.datetime64(moment, "s")))
+    return vendors.iso_time(str(source.attribute(*_TIME_KEYS)))

@@ -1,122 +1,142 @@
-"""Where a Zarr or NetCDF variable lies: its grid mapping and its x and y coordinates.
+"""Where a named array lies.
 
-A slice made in xarray keeps its parent's `GeoTransform`, so the coordinates decide. They are map
-coordinates, or on a rotated grid the parent's pixel indices plus a half.
+Coordinates come first, since slicing keeps them true and leaves a stored transform as it was.
 """
 
-from collections.abc import Mapping
-from typing import Any
+import json
+import math
+from dataclasses import replace
 
 import numpy as np
 from affine import Affine
-from numpy.typing import NDArray
 from pyproj import CRS
 from pyproj.exceptions import CRSError
 
-from hsiscale.formats import placement
+from hsiscale.formats import limits, placement
 from hsiscale.formats.axes import Axes
 from hsiscale.formats.placement import Unplaceable
-from hsiscale.formats.variables import Variable, as_text
+from hsiscale.formats.variables import Described, Variable
 from hsiscale.grid import Grid
-from hsiscale.location import Location
 
 _LONGITUDES = ("lon", "longitude")
+_CRS_KEYS = ("crs_wkt", "spatial_ref", "proj:wkt2", "proj:code", "proj:epsg", "crs", "epsg", "_CRS")
+_TRANSFORM_KEYS = ("spatial:transform", "proj:transform", "transform")
 
 
-def read_grid(
-    location: Location,
-    cube: Variable,
-    axes: Axes,
-    near: Mapping[str, Variable],
-    attributes: Mapping[str, Any],
-) -> Grid:
-    shape = cube.shape[axes[0]], cube.shape[axes[1]]
-    names = [cube.dimensions[axis] if cube.dimensions else "" for axis in axes[:2]]  # type: ignore[index]
-    y, x = (
-        each if (each := near.get(name)) and each.shape == (size,) else None
-        for name, size in zip(names, shape, strict=True)
-    )
-    mapping_names = (cube.text("grid_mapping").partition(":")[0], "spatial_ref", "crs")
-    mapping = next((near[name].attributes for name in mapping_names if name in near), {})
-    facts = {**attributes, **cube.attributes, **mapping}
-    crs_wkt, stated = _crs(location, facts, mapping), _stated_transform(facts)
-    if not (x and y):
-        if stated is None and any(len(near[n].shape) == 2 for n in _LONGITUDES if n in near):
-            raise placement.unrectified(location, "a latitude and longitude for each pixel")
-        return placement.placed(location, shape, stated, crs_wkt)
-    if crs_wkt is None and (names[1] in _LONGITUDES or x.text("units").startswith("degree")):
+def read_grid(source: Described, axes: Axes) -> Grid:
+    shape, mapping = source.array.sizes(axes)[:2], _grid_mapping(source)
+    y_name, x_name = (source.array.dimensions[axis] for axis in axes[:2])
+    x, y = source.coordinate(x_name), source.coordinate(y_name)
+    stated, crs_wkt = _stated_transform(source, mapping), _crs(source, mapping)
+    if x is None or y is None:
+        if stated and (x or y):
+            raise Unplaceable(source.location, "it has coordinates for only one of x and y")
+        if not stated and any(len(each.shape) == 2 for each in source.find(*_LONGITUDES)):
+            raise placement.unrectified(source.location, "a longitude and latitude for each pixel")
+        return placement.placed(source.location, shape, stated, crs_wkt)
+    if crs_wkt is None and (x_name.lower() in _LONGITUDES or x.text("units").startswith("degree")):
         crs_wkt = CRS(4326).to_wkt()
-    transform = _from_coordinates(location, x, y, stated, crs_wkt)
-    return placement.placed(location, shape, transform, crs_wkt)
+    rotated = stated is not None and not stated.b == stated.d == 0
+    if x.text("long_name") == "pixel column" or (rotated and _are_centres(x) and _are_centres(y)):
+        cut = _along(source, x, 0, 1), _along(source, y, 0, 1)
+        grid = placement.placed(source.location, shape, stated and stated @ _affine(*cut), crs_wkt)
+        return replace(grid, pixel_size_m=_own_pixel_size(source, cut[0][1] * cut[1][1]))
+    if rotated:
+        if x.values()[0] == y.values()[0] == 0 and _counts_pixels(x) and _counts_pixels(y):
+            return placement.placed(source.location, shape, stated, crs_wkt)
+        raise Unplaceable(source.location, "it is rotated, but its x and y are not pixel indices")
+    if not (stated or crs_wkt) and _counts_pixels(x) and _counts_pixels(y):
+        return Grid(*shape)
+    if stated and stated.a and stated.e:
+        cut = _along(source, x, stated.c, stated.a), _along(source, y, stated.f, stated.e)
+        transform = stated @ _affine(*cut)
+    else:
+        transform = _affine(_along(source, x, 0, None), _along(source, y, 0, None))
+    if crs_wkt and x.text("units").lower() in ("km", "kilometers", "kilometres"):
+        metres = CRS(crs_wkt).axis_info[0].unit_conversion_factor
+        transform = Affine.scale(1000 / metres) @ transform
+    return placement.placed(source.location, shape, transform, crs_wkt)
 
 
-def _crs(location: Location, facts: Mapping[str, Any], mapping: Mapping[str, Any]) -> str | None:
-    for key in ("crs_wkt", "spatial_ref", "crs"):
-        if text := as_text(facts.get(key, "")):
-            return placement.standard_wkt(location, text)
-    if "grid_mapping_name" not in mapping:
-        return None
-    parameters = {
-        key: as_text(value) if isinstance(value, bytes) else np.squeeze(value).tolist()
-        for key, value in mapping.items()
-    }
-    try:
-        return placement.standard_wkt(location, CRS.from_cf(parameters).to_wkt())
-    except (CRSError, KeyError):
-        raise Unplaceable(location, "its grid mapping is not understood") from None
+def _counts_pixels(coordinate: Variable) -> bool:
+    values = coordinate.values().astype(float)
+    return bool(values[0] in (0, 0.5, 1) and (np.diff(values) == 1).all())
 
 
-def _stated_transform(facts: Mapping[str, Any]) -> Affine | None:
-    if terms := as_text(facts.get("GeoTransform", "")).replace(",", " ").split():
-        return Affine.from_gdal(*map(float, terms))
-    listed = np.ravel(facts.get("transform", ()))
-    return Affine(*listed[:6].tolist()) if listed.size >= 6 and listed.dtype.kind in "if" else None
+def _are_centres(coordinate: Variable) -> bool:
+    values = coordinate.values()
+    return bool((values % 1 == 0.5).all() and values.min() > 0 and values.max() < limits.MAX_SIDE)
 
 
-def _from_coordinates(
-    location: Location, x: Variable, y: Variable, stated: Affine | None, crs_wkt: str | None
-) -> Affine | None:
-    columns, rows = x.values(), y.values()
-    if crs_wkt and x.text("units") == "km" and CRS(crs_wkt).axis_info[0].unit_name == "metre":
-        columns, rows = columns * 1000, rows * 1000
-    both = np.concatenate([columns, rows])
-    centres = bool((both % 1 == 0.5).all() and both.min() > 0)
-    counted = both.min() >= 0 and columns[0] == rows[0] == 0 and (both % 1 == 0).all()
-    if stated is None and crs_wkt is None:
-        return None
-    if stated is not None and (stated.b or stated.d):
-        if not (centres or counted):
-            raise Unplaceable(location, "it is rotated, but its x and y are not pixel indices")
-        half = 0.5 * counted
-        across, down = _line(location, x, columns + half, 1), _line(location, y, rows + half, 1)
-        return stated @ Affine(across[0], 0, across[1], 0, down[0], down[1])
-    if counted and len(rows) > 1 and rows[1] == 1:
-        return stated
-    across = _line(location, x, columns, stated.a if stated else np.nan, stated and stated.c)
-    down = _line(location, y, rows, stated.e if stated else np.nan, stated and stated.f)
-    return Affine(across[0], 0, across[1], 0, down[0], down[1])
+def _affine(across: tuple[float, float], down: tuple[float, float]) -> Affine:
+    return Affine(across[1], 0, across[0], 0, down[1], down[0])
 
 
-def _line(
-    location: Location,
-    variable: Variable,
-    centres: NDArray[np.float64],
-    known_step: float,
-    known_edge: float | None = None,
+def _along(
+    source: Described, coordinate: Variable, origin: float, pixel: float | None
 ) -> tuple[float, float]:
-    """The step between pixel centres, and the first pixel's outer edge.
+    """The first pixel's outer edge and the step, from `origin` and in `pixel`s if that is known."""
+    name, stored = coordinate.dimensions[0], coordinate.values()
+    if len(stored) == 1 and pixel is None:
+        raise Unplaceable(source.location, f"one value of {name} gives no pixel size")
+    centres = (stored.astype(float) - origin) / (pixel or 1)
+    rounding = float(np.spacing(np.abs(stored).max())) if stored.dtype.kind == "f" else 0.0
+    rounding /= abs(pixel or 1)
+    counts = np.arange(len(centres)) + 0.5
+    step = float(centres[-1] - centres[0]) / (len(centres) - 1) if len(centres) > 1 else 1.0
+    edge = float(np.mean(centres - step * counts))
+    # A slice of the stated grid lies on it exactly, whatever rounding did to its coordinates.
+    exact = round(edge * 2, 0) / 2, round(step, 0)
+    if (
+        pixel
+        and exact[1]
+        and np.abs(exact[0] + exact[1] * counts - centres).max() <= rounding + 1e-6
+    ):
+        return exact
+    if rounding > abs(step) / 2:
+        raise Unplaceable(source.location, f"its {name} values are too coarsely rounded")
+    if not np.abs(edge + step * counts - centres).max() <= rounding + abs(step) / 20:
+        raise Unplaceable(
+            source.location, f"its {name} values are not evenly spaced", "Resample it"
+        )
+    return edge, step
 
-    The file's transform is exact where coordinates are rounded, so it is used if they lie on it.
-    """
-    positions = np.arange(len(centres)) + 0.5
-    step = (centres[-1] - centres[0]) / (len(centres) - 1) if len(centres) > 1 else known_step
-    rounding = np.spacing(np.abs(centres).max().astype(np.result_type(variable.dtype, "f4")))
-    tolerance = max(abs(step) / 100, float(rounding))
-    candidates = [(step, float(np.mean(centres - step * positions)))]
-    if known_edge is not None and known_step:
-        skipped = np.round(np.mean((centres - known_edge) / known_step - positions))
-        candidates.insert(0, (known_step, known_edge + skipped * known_step))
-    for each, edge in candidates:
-        if np.abs(edge + each * positions - centres).max() <= tolerance:
-            return float(each), float(edge)
-    raise Unplaceable(location, "its x or y coordinates are not evenly spaced", "Resample it")
+
+def _own_pixel_size(source: Described, area: float) -> float | None:
+    """The --pixel-size of the hsiscale cube from which this was cut."""
+    record = json.loads(source.attribute("hsiscale_record") or "{}")
+    size = record.get("grid", {}).get("pixel_size_m")
+    return size and size * math.sqrt(abs(area))
+
+
+def _grid_mapping(source: Described) -> Variable | None:
+    name = source.array.text("grid_mapping").partition(":")[0]
+    found = source.find(name) if name else source.find("spatial_ref", "crs")
+    if name and not found:
+        raise Unplaceable(source.location, f"its grid mapping {name[:40]!r} is missing")
+    return found[0] if found else None
+
+
+def _stated_transform(source: Described, mapping: Variable | None) -> Affine | None:
+    if terms := (mapping and mapping.text("GeoTransform")) or source.attribute("GeoTransform"):
+        words = terms.replace(",", " ").split() if isinstance(terms, str) else terms
+        return Affine.from_gdal(*map(float, words))
+    terms = source.attribute(*_TRANSFORM_KEYS)
+    return Affine(*terms[:6]) if isinstance(terms, list) else None
+
+
+def _crs(source: Described, mapping: Variable | None) -> str | None:
+    definition = source.attribute(*_CRS_KEYS)
+    if mapping:
+        definition = next(filter(None, map(mapping.text, _CRS_KEYS)), definition)
+    if not definition and mapping and mapping.text("grid_mapping_name"):
+        try:
+            definition = CRS.from_cf(dict(mapping.attributes)).to_wkt()
+        except (CRSError, KeyError):
+            raise Unplaceable(source.location, "its grid mapping is not understood") from None
+    if isinstance(definition, dict):  # GDAL's
+        definition = definition["wkt"]
+    if not definition:
+        return None
+    text = str(definition).removeprefix("+init=")
+    return placement.standard_wkt(source.location, f"EPSG:{text}" if text.isdigit() else text)

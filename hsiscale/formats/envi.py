@@ -9,7 +9,7 @@ import numpy as np
 from hsiscale.bands import Bands
 from hsiscale.errors import InputError
 from hsiscale.formats import envi_map, limits, placement, vendors, wavelengths
-from hsiscale.formats.envi_header import Header, data_files_of, headers_of
+from hsiscale.formats.envi_header import Header, data_files_of, headers_of, namesakes
 from hsiscale.formats.raw import ByteSource, FileBytes, RawReader, truncated
 from hsiscale.formats.scene import Categories, Request, Scene
 from hsiscale.formats.scratch import InflatedBytes
@@ -67,8 +67,7 @@ def open_file(location: Location, request: Request) -> Scene:
 
 
 def _pair(location: Location) -> tuple[Header, Location | None]:
-    start = (location.parent / location.name.partition(".")[0]).url.lower()
-    siblings = [file for file in location.parent.children() if file.url.lower().startswith(start)]
+    siblings = namesakes(location)
     if location.suffix != ".hdr":
         if not (headers := headers_of(location, siblings)):
             raise InputError(

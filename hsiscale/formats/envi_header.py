@@ -124,6 +124,12 @@ class Header:
         return int(number)
 
 
+def namesakes(location: Location) -> list[Location]:
+    """The files in the same folder whose names start alike, among which are a file's sidecars."""
+    start = (location.parent / location.name.partition(".")[0]).url.lower()
+    return [file for file in location.parent.children() if file.url.lower().startswith(start)]
+
+
 def headers_of(data: Location, siblings: Iterable[Location]) -> list[Location]:
     """The headers that may describe a data file. `cube.bil.hdr` rules out `cube.hdr`."""
     siblings = list(siblings)

@@ -69,11 +69,13 @@ class TiffReader:
     masked: bool
     mask_file: Location | None
     fill: float = 0
+    dtype: str | None = None
 
     def __call__(self, window: Window, bands: slice = slice(None)) -> NDArray[Any]:
         ranges = ((window.row, window.bottom), (window.col, window.right))
         with _dataset(self.location) as dataset:
-            values = dataset.read(self.indexes[bands], window=ranges).transpose(1, 2, 0)
+            values = dataset.read(self.indexes[bands], window=ranges, out_dtype=self.dtype)
+            values = values.transpose(1, 2, 0)
             if self.alpha:
                 values[dataset.read(self.alpha, window=ranges) == 0] = self.fill
             if self.masked:
@@ -89,7 +91,10 @@ def holds_cube(location: Location) -> bool:
     if location.suffix == ".png":
         return False
     with _dataset(location) as dataset:
-        return len(_data_indexes(dataset)) > 3
+        if len(_data_indexes(dataset)) > 3:
+            return True
+    TiffLayout(location)  # refuses a cube with one band on each page, which is no quicklook
+    return False
 
 
 def open_file(location: Location, request: Request) -> Scene:
@@ -123,12 +128,29 @@ def open_file(location: Location, request: Request) -> Scene:
             scene = sidecars.complete(placed, crs_wkt, request)
         depth = 1 if dataset.interleaving == Interleaving.band else len(indexes)
         shape, chunks = (*dataset.shape, len(indexes)), (*dataset.block_shapes[0], depth)
+    if mask_file:
+        _check_mask(mask_file, scene.grid)
     if alpha or masked or mask_file:
         reader = replace(reader, fill=_fill(scene.bands))
+        # A spectrum of zeros is no data, but in a label image 0 can be a class.
+        if request.single_band and not reader.fill:
+            stored = np.result_type(stored, np.float32)
+            reader = replace(reader, fill=np.nan, dtype=stored.name)
+            scene = replace(scene, bands=replace(scene.bands, dtype=stored.name))
     elif layout and (raw := layout.raw_reader(shape, stored)):
         return replace(scene, read=raw, read_shape=raw.read_shape)
     read, read_shape = chunked.windowed(location, reader, shape, chunks, stored)
     return replace(scene, read=read, read_shape=read_shape)
+
+
+def _check_mask(location: Location, grid: Grid) -> None:
+    TiffLayout(location)
+    with _dataset(location) as mask:
+        if (mask.shape, mask.count) != (grid.shape, 1):
+            raise InputError(
+                f"{location} is not one mask of the image's size for all its bands. "
+                "Export the image again, or delete the mask."
+            )
 
 
 def _fill(bands: Bands) -> float:

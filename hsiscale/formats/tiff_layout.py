@@ -38,6 +38,9 @@ class TiffLayout:
                 starts = tags.get(_STRIP_STARTS, tags.get(_TILE_STARTS, 0))
                 sizes = tags.get(_STRIP_SIZES, tags.get(_TILE_SIZES, 0))
                 self._require(int(np.add(starts, sizes, dtype=np.uint64).max(initial=0)))
+        sizes = self._tags.get(_STRIP_SIZES, self._tags.get(_TILE_SIZES, 1))
+        if not np.any(sizes):
+            raise InputError(f"{location} is incomplete: it has no pixels. Export it again.")
         if any(not _first(tags, _SUBFILE_TYPE, 0) & _OVERVIEW_OR_MASK for tags in others):
             raise InputError(
                 f"{location} is a multi-page TIFF. Save it as one image with several bands."

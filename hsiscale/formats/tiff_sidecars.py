@@ -11,8 +11,8 @@ from xml.etree import ElementTree
 from affine import Affine
 
 from hsiscale.bands import Bands
-from hsiscale.formats import envi, limits, placement, vendors, wavelengths
-from hsiscale.formats.envi_header import Header, headers_of
+from hsiscale.formats import envi, envi_map, limits, placement, vendors, wavelengths
+from hsiscale.formats.envi_header import Header, data_files_of, headers_of, namesakes
 from hsiscale.formats.raw import reading
 from hsiscale.formats.scene import Categories, Request, Scene, without_idle_scaling
 from hsiscale.location import Location
@@ -23,7 +23,7 @@ _BAND_FACTS = ("wavelengths_nm", "fwhm_nm", "bad", "nodata", "gains", "offsets",
 
 class Sidecars:
     def __init__(self, image: Location) -> None:
-        self._image, self._siblings = image, image.parent.children()
+        self._image, self._siblings = image, namesakes(image)
 
     def find(self, *names: str) -> Location | None:
         wanted = [name.lower() for name in names]
@@ -49,7 +49,8 @@ class Sidecars:
             wkt = placement.standard_wkt(projection, _text(projection))
             scene = _adding(scene, projection, {"crs_wkt": wkt})
         for location in headers_of(image, self._siblings)[:1]:
-            scene = _with_envi_header(scene, location, request)
+            if data_files_of(location, self._siblings) == [image]:
+                scene = _with_envi_header(scene, location, request)
         grid = scene.grid
         return replace(
             scene, grid=placement.placed(image, grid.shape, grid.transform, grid.crs_wkt)
@@ -86,8 +87,14 @@ def _adding(scene: Scene, sidecar: Location, facts: dict[str, object]) -> Scene:
 def _with_envi_header(scene: Scene, location: Location, request: Request) -> Scene:
     """ENVI keeps the wavelengths of a TIFF that it exports in a header of `file type = TIFF`."""
     header = Header.read(location)
-    if "tiff" not in header.remark("file type") or header.whole("bands") != scene.bands.count:
-        return scene
+    stated = [header.whole(key) for key in ("lines", "samples", "bands")]
+    if stated != [*scene.grid.shape, scene.bands.count]:
+        name = scene.location.name
+        raise header.error(f"its `lines`, `samples` and `bands` are not those of {name}")
+    if scene.grid.transform is None:
+        with placement.optional(request):
+            grid = envi_map.read_grid(header, *scene.grid.shape)
+            scene = _adding(scene, location, {key: getattr(grid, key) for key in _GRID_FACTS})
     bands = envi.read_bands(header, Bands(scene.bands.count, scene.bands.dtype), request)
     scene = replace(scene, acquired=scene.acquired or vendors.acquired(header))
     return _naming(_adding(scene, location, _declared(bands)), envi.read_categories(header))

@@ -1,95 +1,109 @@
-"""Zarr v2 and v3 cubes that other programs wrote: a group of variables, or one bare array."""
+"""Zarr v2 and v3 stores that other programs wrote: one array, or a group of them."""
 
 import base64
+import contextlib
 import functools
 import struct
+import threading
 import warnings
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import zarr
 from numpy.typing import NDArray
 from obstore.exceptions import BaseError
-from obstore.store import LocalStore, S3Store
-from zarr.storage import ObjectStore
+from zarr.storage import LocalStore, ObjectStore
 
 from hsiscale.errors import InputError
 from hsiscale.formats import cf
 from hsiscale.formats.raw import reading
 from hsiscale.formats.scene import Request, Scene
 from hsiscale.formats.scratch import PerProcess
-from hsiscale.formats.variables import Key, Variable
+from hsiscale.formats.variables import Index, Variable
 from hsiscale.location import Location
 
-_FAILURES = (ValueError, KeyError, TypeError, RuntimeError, EOFError, zlib.error, BaseError)
-_BARE_ARRAY = "values"
+_FAILURES = (
+    ValueError,
+    TypeError,
+    LookupError,
+    RuntimeError,
+    AttributeError,
+    EOFError,
+    zlib.error,
+    struct.error,
+    BaseError,
+)
+# Warning filters belong to the whole process, so threads take turns at changing them.
+_OPENING = threading.Lock()
 
 
-def _open(location: Location) -> Any:
-    store = _store(location)
-    # Zarr warns of stray files, and of codecs that are not in its specification.
-    with warnings.catch_warnings(action="ignore"):
-        node = zarr.open(store, mode="r")
-        members = node.members(max_depth=None) if isinstance(node, zarr.Group) else [("", node)]
-        return node, {name: item for name, item in members if isinstance(item, zarr.Array)}
+def holds_cube(location: Location) -> bool:
+    return cf.holds_cube(_read_variables(location)[0])
 
 
-def _store(location: Location) -> ObjectStore:
-    root: LocalStore | S3Store
-    root = LocalStore(location.path) if location.is_local else S3Store.from_url(location.url)
-    return ObjectStore(root, read_only=True)
+def open_file(location: Location, request: Request) -> Scene:
+    return cf.open_variables(location, "Zarr", *_read_variables(location), request)
+
+
+@contextlib.contextmanager
+def _opened(location: Location, name: str = "") -> Iterator[Any]:
+    store = LocalStore(location.path) if location.is_local else ObjectStore(location.store)
+    path = name if location.is_local else f"{location.key}/{name}"
+    with (
+        reading(location, "a Zarr store", *_FAILURES),
+        _OPENING,
+        warnings.catch_warnings(action="ignore"),
+    ):
+        yield zarr.open(store=store.with_read_only(True), path=path, mode="r")
 
 
 @dataclass(frozen=True)
-class _Read(PerProcess):
-    """It carries the array's metadata as it was checked, and never reads that again."""
-
+class _Array(PerProcess):
     location: Location
     name: str
-    metadata: Any
 
-    def __call__(self, key: Key) -> NDArray[Any]:
+    def __call__(self, index: Index) -> NDArray[Any]:
         with reading(self.location, "a Zarr store", *_FAILURES):
-            return self._array[key]
+            return np.asarray(self._array[index])
 
     @functools.cached_property
     def _array(self) -> Any:
-        path = zarr.storage.StorePath(_store(self.location), self.name)
-        return zarr.Array(zarr.AsyncArray(self.metadata, path))
+        with _opened(self.location, self.name) as array:
+            stored = array.metadata.to_dict()
+        if (
+            "pickle"
+            in str([stored.get(key) for key in ("codecs", "filters", "compressor")]).lower()
+        ):
+            raise InputError(
+                f"{self.location} uses the pickle codec, which can run code. Save it without that."
+            )
+        return array
 
 
 def _read_variables(location: Location) -> tuple[dict[str, Variable], dict[str, Any]]:
-    with reading(location, "a Zarr store", AttributeError, *_FAILURES):
-        root, arrays = _open(location)
+    with _opened(location) as root:
+        if isinstance(root, zarr.Array):
+            return {location.stem: _variable(location, "", root)}, {}
         variables = {
-            name or _BARE_ARRAY: _variable(location, name, array)
-            for name, array in sorted(arrays.items())
+            name: _variable(location, name, node)
+            for name, node in sorted(root.members(max_depth=None))
+            if isinstance(node, zarr.Array)
         }
+        if not variables:
+            raise ValueError("it has no arrays")
         return variables, dict(root.attrs)
 
 
 def _variable(location: Location, name: str, array: Any) -> Variable:
-    codecs = (*array.filters, *array.compressors)
-    if any(getattr(codec, "codec_id", "") == "pickle" for codec in codecs):
-        raise InputError(
-            f"{location} holds pickled data, which can run code. Save it without the pickle codec."
-        )
     attributes = dict(array.attrs)
-    if isinstance(fill := attributes.get("_FillValue"), str) and fill.endswith("="):
-        # This is how xarray stores a float fill in Zarr v3.
-        attributes["_FillValue"] = struct.unpack("<d", base64.b64decode(fill))[0]
     names = getattr(array.metadata, "dimension_names", None) or attributes.get("_ARRAY_DIMENSIONS")
-    dimensions = tuple(names) if names and all(names) and len(names) == array.ndim else ()
-    read = _Read(location, name, array.metadata)
+    if isinstance(fill := attributes.get("_FillValue"), str) and fill.endswith("="):
+        attributes["_FillValue"] = struct.unpack("<d", base64.b64decode(fill))[0]  # xarray's way
+    dimensions = tuple(str(each or "") for each in names or ("",) * array.ndim)
+    read = _Array(location, name)
     return Variable(
-        array.shape, array.dtype, array.chunks, read, dimensions, attributes, array.fill_value
+        array.shape, array.dtype, read, array.chunks, dimensions, attributes, array.fill_value
     )
-
-
-def holds_cube(location: Location) -> bool:
-    return cf.has_cube(_read_variables(location)[0])
-
-
-def open_file(location: Location, request: Request) -> Scene:
-    return cf.scene(location, "Zarr", *_read_variables(location), request)
