@@ -9,6 +9,7 @@ from hsiscale.models.base import Network
 NETWORKS = {
     "light": "light.LightNetwork",
     "dual-tunnel": "dual_tunnel.DualTunnel",
+    "transunet": "transunet.HsiTransUNet",
 }
 
 

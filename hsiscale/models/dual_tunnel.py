@@ -74,7 +74,9 @@ class DualTunnel(Network):
     def context(self, features: Tensor, gabor: Tensor | None = None) -> tuple[Tensor, Tensor]:
         on_ground = GroundMask(channels_first(features[..., -1:]))
         tunnels = []
-        if (spatial := self.gabor_maps(features) if gabor is None else gabor) is not None:
+        spatial = self.gabor_maps(features) if gabor is None else gabor
+        # Patches that are shared with another variant may bring maps that this one has no use for.
+        if self.components and spatial is not None:
             tunnels.append(spatial)
         if self._spectral_out_is_folded:
             tunnels.append(features[..., self.components :])

@@ -17,7 +17,8 @@ from hsiscale.models.base import Network
 from hsiscale.training.checkpoint import Checkpoint, optimiser_tensors, restore_optimiser
 from hsiscale.training.patches import Batch, PatchSet
 from hsiscale.training.recipes import Recipe
-from hsiscale.training.schedules import SCHEDULES, Schedule, Step
+from hsiscale.training.schedule_table import SCHEDULES
+from hsiscale.training.schedules import Schedule, Step
 from hsiscale.training.team import Team
 
 SECONDS_BETWEEN_CHECKPOINTS = 5
@@ -80,7 +81,8 @@ class TrainingRun:
             if not team.leads:
                 continue
             self.journal.report({"done": done, **figures})
-            due = time.monotonic() - last_saved >= SECONDS_BETWEEN_CHECKPOINTS
+            wait = SECONDS_BETWEEN_CHECKPOINTS * schedule.checkpoint_spacing
+            due = time.monotonic() - last_saved >= wait
             if due or schedule.state["finished"]:
                 self.journal.save(stepper.checkpoint(notes | {"workers": team.size}))
                 last_saved = time.monotonic()

@@ -81,6 +81,11 @@ def fit_projection(
     if count > basis.shape[1]:
         raise InputError(f"components is {count}, but there are only {basis.shape[1]} bands.")
     covariance = basis.T @ statistics.spectra.covariance @ basis
-    _, directions = principal_components(covariance, count)
+    if recipe.projection == "lsp":
+        from hsiscale.features.lsp import LocalSimilarityProjection
+
+        directions = LocalSimilarityProjection(count).fit(normaliser(spectra), labels).components_.T
+    else:
+        _, directions = principal_components(covariance, count)
     spread = np.sqrt(np.einsum("bk,bc,ck->k", directions, covariance, directions).clip(1e-12))
     return torch.from_numpy(directions / spread).float()

@@ -32,6 +32,7 @@ class Setting:
 SETTINGS = {
     "batch_size": Setting(int, 1, 4096),
     "components": Setting(int, 1, 512, shapes_network=True),
+    "depth": Setting(int, 1, 24, shapes_network=True),
     "epochs": Setting(int, 1, 100_000),
     "learning_rate": Setting(float, 1e-9, 10),
     "spectral_kernel": Setting(int, 1, 9, shapes_network=True),
@@ -73,7 +74,13 @@ class Recipe:
         return replace(self, settings={**self.settings, **parsed})
 
 
-_PAPER_SCHEDULE = {"epochs": 300, "batch_size": 32, "learning_rate": 1e-3}
+def _paper_variant(name: str, projection: str | None, *, spectral: bool) -> Recipe:
+    """The spatial tunnel is there if it has a `projection`."""
+    settings = {"epochs": 300, "batch_size": 32, "learning_rate": 1e-3}
+    settings |= {"components": 3} if projection else {}
+    settings |= {"spectral_kernel": 1} if spectral else {}
+    return Recipe(name, "dual-tunnel", "plateau", "standardised", projection, settings)
+
 
 RECIPES = {
     recipe.name: recipe
@@ -86,13 +93,18 @@ RECIPES = {
             projection=None,
             settings={"steps": None, "batch_size": 4, "learning_rate": 4e-3},
         ),
+        _paper_variant("pca-fusion", "pca", spectral=True),
+        _paper_variant("lsp-fusion", "lsp", spectral=True),
+        _paper_variant("spatial-pca", "pca", spectral=False),
+        _paper_variant("spatial-lsp", "lsp", spectral=False),
+        _paper_variant("spectral", None, spectral=True),
         Recipe(
-            "pca-fusion",
-            network="dual-tunnel",
-            schedule="plateau",
+            "hsi-transunet",
+            network="transunet",
+            schedule="polynomial",
             spectra="standardised",
-            projection="pca",
-            settings={**_PAPER_SCHEDULE, "components": 3, "spectral_kernel": 1},
+            projection=None,
+            settings={"epochs": 200, "batch_size": 24, "learning_rate": 0.01, "depth": 3},
         ),
     )
 }

@@ -36,6 +36,8 @@ class Schedule(ABC):
     unit: str
     margin: int
     final_roles: tuple[Role, ...]
+    # How many of the loop's usual waits pass between checkpoints.
+    checkpoint_spacing = 1
 
     def __init__(
         self, recipe: Recipe, patches: PatchSet, noise: np.ndarray, seed: int, team: Team
@@ -211,6 +213,3 @@ class CycleSchedule(Schedule):
         judged = validate(network, self.patches, self.team, role=Role.VALIDATION, with_margin=True)
         state["validation"] = asdict(judged)
         return judged.figures()
-
-
-SCHEDULES: dict[str, type[Schedule]] = {"plateau": PlateauSchedule, "cycles": CycleSchedule}

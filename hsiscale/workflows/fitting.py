@@ -25,7 +25,7 @@ from hsiscale.training.normalising import fit_normaliser, fit_projection, sensor
 from hsiscale.training.patches import PatchSet
 from hsiscale.training.recipes import Recipe
 from hsiscale.training.references import fit_familiarity, fit_reference, with_mask
-from hsiscale.training.schedules import SCHEDULES
+from hsiscale.training.schedule_table import SCHEDULES
 from hsiscale.workflows.patching import LabelledSample, extract_patches, gather_statistics
 from hsiscale.workflows.training_ground import TrainingGround
 
