@@ -20,11 +20,10 @@ _QUANTITY_NAMES = {"counts": "raw counts", "radiance": "radiance", "reflectance"
 
 @dataclass(frozen=True, eq=False)
 class FlightLight:
-    """What is known before any tile is mapped. `brightness` is the median over all bands."""
+    """What is known before any tile is mapped."""
 
     alignment: Alignment
     corrected: bool
-    brightness: float | None
     quantity: str | None
 
 
@@ -71,8 +70,8 @@ def _reasons(model: "Model", light: FlightLight, unfamiliar_share: float) -> lis
     elif alignment.real and alignment.variety < _LEAST_VARIETY:
         reasons.append("it is too uniform to tell other light from another crop")
     low, high = model.reference.brightness
-    if not model.normaliser.by_brightness and light.brightness is not None and low > 0:
-        factor = light.brightness / np.clip(light.brightness, low, high)
+    if not model.normaliser.by_brightness and alignment.variety:
+        factor = alignment.level / np.clip(alignment.level, low, high)
         if not 1 / _BRIGHTNESS_ALLOWANCE <= factor <= _BRIGHTNESS_ALLOWANCE:
             reasons.append(f"it is {factor:.3g} times as bright, which this recipe is sensitive to")
     usual = model.training["unfamiliar_share"]

@@ -6,6 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from hsiscale.features.products import linear
+
 
 @dataclass(frozen=True, eq=False)
 class Familiarity:
@@ -31,6 +33,6 @@ class Familiarity:
 
     def distance(self, features: Tensor) -> Tensor:
         """The squared distance of each pixel of (..., feature)."""
-        products = self._rows @ features.float().reshape(-1, features.shape[-1]).T
+        products = linear(self._rows, features.float().reshape(-1, features.shape[-1]))
         whitened, brackets = products.split([len(self.whitening), len(self.prototypes)])
         return (whitened.square_().sum(0) + brackets.amin(0)).view(features.shape[:-1])

@@ -1,6 +1,6 @@
 """A trained model: all that segmenting needs, and all that is known about it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -42,4 +42,4 @@ class Model:
 
 def through_front(normaliser: Normaliser, network: Network) -> Normaliser:
     front = network.front_as_matrix(len(normaliser.basis.offset))
-    return Normaliser(normaliser.by_brightness, normaliser.basis.then(front), network.rectified)
+    return replace(normaliser, basis=normaliser.basis.then(front), rectified=network.rectified)

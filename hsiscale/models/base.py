@@ -15,6 +15,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from hsiscale.features.gabor import GaborFilter
 from hsiscale.features.per_pixel import FEATURE_LIMIT, LinearMap, feature_floor
+from hsiscale.features.products import linear
 from hsiscale.grid import Window
 
 
@@ -96,6 +97,16 @@ def channels_first(image: Tensor) -> Tensor:
 
 def channels_last(image: Tensor) -> Tensor:
     return image.permute(0, 2, 3, 1)
+
+
+class Pointwise(nn.Conv2d):
+    """A 1×1 convolution, which on one thread torch would run as a slower matrix product."""
+
+    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
+        super().__init__(inputs, outputs, 1, bias=bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return channels_first(linear(channels_last(input), self.weight.flatten(1), self.bias))
 
 
 def normed(layer: nn.Conv2d | nn.ConvTranspose2d) -> nn.Sequential:

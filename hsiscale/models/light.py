@@ -12,9 +12,17 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate
 
 from hsiscale.features.gabor import GaborFilter
+from hsiscale.features.products import linear
 from hsiscale.grid import Window
 from hsiscale.models import edge_aware
-from hsiscale.models.base import GroundMask, Network, channels_first, channels_last, normed
+from hsiscale.models.base import (
+    GroundMask,
+    Network,
+    Pointwise,
+    channels_first,
+    channels_last,
+    normed,
+)
 
 _WIDTH = 32
 _GUIDES = 6
@@ -39,7 +47,7 @@ class LightNetwork(Network):
     # In cells: 2 for Gabor, 4 for the texture layers, 15 for smoothing and 1 for enlarging.
     reach = 44
     block = 384, 768
-    head_rows = 8
+    head_rows = 16
 
     def __init__(self, inputs: int, classes: int) -> None:
         super().__init__()
@@ -48,10 +56,10 @@ class LightNetwork(Network):
         self.rectified = _WIDTH - self.guides - 1
         self.learned = _linear(inputs, self.rectified)
         self.spectral = _linear(_WIDTH, _WIDTH)
-        self.cell = normed(nn.Conv2d(_WIDTH, _WIDTH, 1, bias=False))
+        self.cell = normed(Pointwise(_WIDTH, _WIDTH, bias=False))
         self.coarsen = normed(nn.Conv2d(_WIDTH, _WIDTH, 2, stride=2, bias=False))
         self.texture = normed(nn.Conv2d(_WIDTH, _WIDTH, 3, padding=1, bias=False))
-        self.texture_out = nn.Conv2d(_WIDTH, _WIDTH, 1)
+        self.texture_out = Pointwise(_WIDTH, _WIDTH)
         self.spatial = _linear(_WIDTH, _WIDTH)
         self.classifier = nn.Linear(_WIDTH, classes)
         # One row for each smoothing step and one for enlarging, flat so that it isn't decayed.
@@ -97,7 +105,7 @@ class LightNetwork(Network):
         hidden = (spatial + spectral if self.training else spatial.add_(spectral)).relu_()
         # With classes first, the sums and maxima across them that follow are vectorised.
         weight, bias = self.classifier.weight, self.classifier.bias
-        logits = torch.addmm(bias[:, None], weight, hidden.view(-1, _WIDTH).T)
+        logits = linear(weight, hidden.view(-1, _WIDTH)).add_(bias[:, None])
         return logits.view(-1, len(pixels), *window.shape).transpose(0, 1)
 
     def _sharpness(self) -> Tensor:
@@ -113,7 +121,7 @@ class LightNetwork(Network):
 
 
 def _linear(inputs: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, 1, bias=False), nn.BatchNorm2d(outputs))
+    return nn.Sequential(Pointwise(inputs, outputs, bias=False), nn.BatchNorm2d(outputs))
 
 
 def _cell_means(features: Tensor) -> tuple[Tensor, Tensor]:

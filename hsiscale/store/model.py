@@ -55,6 +55,7 @@ def write_model(
         "classes": model.classes.to_json(),
         "resolution_m": model.resolution_m,
         "by_brightness": model.normaliser.by_brightness,
+        "softening": model.normaliser.softening,
         "temperature": model.temperature,
         "familiarity_limit": model.familiarity.limit,
         "weights_checksum": checksum(weights),
@@ -117,7 +118,9 @@ def _assembled(card: dict[str, Any], weights: bytes) -> "Model":
         bands=Bands.from_json(card["bands"]),
         classes=ClassTable.from_json(card["classes"]),
         resolution_m=card["resolution_m"] and tuple(card["resolution_m"]),
-        normaliser=Normaliser(card["by_brightness"], LinearMap(**arrays("normaliser."))),
+        normaliser=Normaliser(
+            card["by_brightness"], LinearMap(**arrays("normaliser.")), softening=card["softening"]
+        ),
         reference=Reference(**arrays("reference.")),
         familiarity=Familiarity(**group("familiarity."), limit=card["familiarity_limit"]),
         temperature=card["temperature"],

@@ -1,6 +1,7 @@
 """The default recipe's batches: class-balanced crops, turned, mixed and made noisy."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -19,13 +20,20 @@ _NOISY_SHARE = 0.5
 Crop = tuple[NDArray[np.float32], NDArray[np.int16]]
 
 
-class CropSampler:
-    """`noise` turns independent unit normals into the largest sensor noise to train against."""
+@dataclass(frozen=True, eq=False)
+class Disturbances:
+    """Matrices that turn unit normals into changes of a normalised spectrum: `noise` for each
+    pixel, and `light` for a whole crop."""
 
+    noise: NDArray[np.float32]
+    light: NDArray[np.float32]
+
+
+class CropSampler:
     def __init__(
-        self, patches: PatchSet, roles: Sequence[Role], noise: NDArray[np.float32]
+        self, patches: PatchSet, roles: Sequence[Role], disturbances: Disturbances
     ) -> None:
-        self.patches, self.roles, self.noise = patches, roles, noise
+        self.patches, self.roles, self.disturbances = patches, roles, disturbances
         self._running = patches.pixels(roles).cumsum(axis=0).T.copy()
 
     def batch(self, seeds: Sequence[Sequence[int]]) -> Batch:
@@ -42,11 +50,12 @@ class CropSampler:
             other_spectra, other_targets = self._crop(random)
             swapped = _smooth_mask(random)
             spectra[swapped], targets[swapped] = other_spectra[swapped], other_targets[swapped]
+        noise, light = self.disturbances.noise, self.disturbances.light
+        change = random.standard_normal(len(light), np.float32) @ light
         if random.random() < _NOISY_SHARE:
-            normals = random.standard_normal((CROP, CROP, len(self.noise)), np.float32)
-            spectra[..., :-1] += (
-                normals @ (self.noise * np.float32(random.random())) * spectra[..., -1:]
-            )
+            normals = random.standard_normal((CROP, CROP, len(noise)), np.float32)
+            change = change + normals @ (noise * np.float32(random.random()))
+        spectra[..., :-1] += change * spectra[..., -1:]
         return spectra, targets
 
     def _crop(self, random: np.random.Generator) -> Crop:

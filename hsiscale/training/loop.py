@@ -9,12 +9,12 @@ from typing import Any, Protocol
 import numpy as np
 import psutil
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from hsiscale.models import build_network
 from hsiscale.models.base import Network
 from hsiscale.training.checkpoint import Checkpoint, optimiser_tensors, restore_optimiser
+from hsiscale.training.crops import Disturbances
 from hsiscale.training.patches import Batch, PatchSet
 from hsiscale.training.recipes import Recipe
 from hsiscale.training.schedule_table import SCHEDULES
@@ -46,7 +46,7 @@ class TrainingRun:
     shape: dict[str, Any]
     projection: Tensor | None
     patches: PatchSet
-    noise: NDArray[np.float32]
+    disturbances: Disturbances
     seed: int
     device: str
     journal: Journal
@@ -61,7 +61,7 @@ class TrainingRun:
         network = new_network(self.recipe, self.shape, self.projection)
         network.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         schedule = SCHEDULES[self.recipe.schedule](
-            self.recipe, self.patches, self.noise, self.seed, team
+            self.recipe, self.patches, self.disturbances, self.seed, team
         )
         stepper = _Stepper(network, schedule, team)
         notes: dict[str, Any] = {"history": [], "seconds": 0.0, "peak_memory_bytes": 0}

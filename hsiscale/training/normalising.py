@@ -12,12 +12,14 @@ from hsiscale.errors import InputError
 from hsiscale.features.moments import Moments
 from hsiscale.features.pca import noise_adjusted_components, principal_components
 from hsiscale.features.per_pixel import LinearMap, Normaliser, by_own_mean
+from hsiscale.training.crops import Disturbances
 from hsiscale.training.recipes import Recipe
 
 _COMPONENTS = 32
 # Noise that every band is assumed to have, so that no component is trusted beyond it.
 _NOISE_FLOOR = 0.004
-_TRAINED_NOISE = 0.015
+# Sensor noise, and the smooth changes of light that vary within a flight, to train against.
+_TRAINED_NOISE, _TRAINED_LIGHT = 0.015, 0.007
 _WILDEST_SHAPE = 20
 
 
@@ -29,11 +31,13 @@ class SpectralStatistics:
     steps: Moments
 
     @classmethod
-    def of(cls, recipe: Recipe, image: NDArray[Any], used: NDArray[np.bool_]) -> Self:
-        """From the `used` pixels of physical values, as (y, x, band)."""
+    def of(
+        cls, recipe: Recipe, image: NDArray[Any], used: NDArray[np.bool_], softening: float
+    ) -> Self:
+        """From the `used` pixels of physical values, as (y, x, band). `softening` is in their units."""
         if recipe.spectra == "standardised":
             return cls(Moments.of(image[used]), Moments.of(image[:0, 0]))
-        shapes = by_own_mean(image)
+        shapes = by_own_mean(image, softening)
         # The shape of an almost black pixel is noise, and would swamp all the others.
         used = used & (np.abs(shapes).max(axis=-1) < _WILDEST_SHAPE)
         down, across = used[1:] & used[:-1], used[:, 1:] & used[:, :-1]
@@ -47,7 +51,7 @@ class SpectralStatistics:
         return SpectralStatistics(self.spectra + other.spectra, self.steps + other.steps)
 
 
-def fit_normaliser(recipe: Recipe, statistics: SpectralStatistics) -> Normaliser:
+def fit_normaliser(recipe: Recipe, statistics: SpectralStatistics, softening: float) -> Normaliser:
     mean, covariance = statistics.spectra.mean, statistics.spectra.covariance
     if recipe.spectra == "standardised":
         spread = np.sqrt(covariance.diagonal())
@@ -55,13 +59,22 @@ def fit_normaliser(recipe: Recipe, statistics: SpectralStatistics) -> Normaliser
     floor = np.diag(np.square(_NOISE_FLOOR * mean) + 1e-8)
     noise = statistics.steps.second_moment / 2 + floor
     components = noise_adjusted_components(covariance + floor, noise, _COMPONENTS)
-    return Normaliser(True, LinearMap.of(components, mean))
+    return Normaliser(True, LinearMap.of(components, mean), softening=softening)
 
 
-def sensor_noise(normaliser: Normaliser, statistics: SpectralStatistics) -> NDArray[np.float32]:
-    """A matrix that turns unit normals into sensor noise, as it is after normalising."""
-    per_band = _TRAINED_NOISE * statistics.spectra.mean[:, None] * normaliser.basis.matrix
-    return np.asarray(np.linalg.qr(per_band, mode="r"), np.float32)
+def disturbances(
+    normaliser: Normaliser, statistics: SpectralStatistics, centres: NDArray[Any]
+) -> Disturbances:
+    """`centres` are the bands' positions in the spectrum."""
+    mean, basis = statistics.spectra.mean, normaliser.basis.matrix
+    along = (centres - centres.min()) / max(np.ptp(centres), 1e-9)
+    # A tilt, a bow, and the steep rise towards blue that haze and sky light have.
+    gains = np.array([2 * along, np.cos(2 * np.pi * along) / 2, 2 * np.exp(-6 * along)])
+    gains -= np.average(gains, axis=1, weights=np.abs(mean) + 1e-12)[:, None]
+    return Disturbances(
+        noise=np.linalg.qr(_TRAINED_NOISE * mean[:, None] * basis, mode="r").astype(np.float32),
+        light=(_TRAINED_LIGHT * gains * mean @ basis).astype(np.float32),
+    )
 
 
 def fit_projection(

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from scipy.cluster.vq import kmeans2
 from hsiscale.features.moments import Moments
 from hsiscale.features.pca import principal_components
 from hsiscale.features.per_pixel import LinearMap, Normaliser, by_own_mean
-from hsiscale.inference.alignment import Reference, log_shapes
+from hsiscale.inference.alignment import Reference, align, log_shapes, median_brightness
 from hsiscale.inference.familiarity import Familiarity
 
 Array = NDArray[np.float64]
@@ -30,9 +31,11 @@ _FEWEST_JUDGED = 20
 
 
 def fit_reference(flights: Sequence[Array], labelled: Array, centres: Array) -> Reference:
-    """`flights` holds a sample of each training scene, and `centres` the bands' positions."""
-    spectra = np.concatenate([*flights, labelled[:: -(-len(labelled) // 2000)]])
-    spectra = spectra[spectra.mean(axis=1) > 0] if (spectra.mean(axis=1) > 0).any() else spectra
+    """`flights` holds a sample of each training scene, and `labelled` one of the labelled pixels,
+    relative to their flight's level. `centres` are the bands' positions."""
+    levels = [median_brightness(flight) for flight in flights]
+    relative = [flight / level for flight, level in zip(flights, levels, strict=True)]
+    spectra = np.concatenate([*relative, labelled[:: -(-len(labelled) // 2000)]])
     spectra = spectra[:: -(-len(spectra) // _MOST_PIXELS)]
     shapes = log_shapes(spectra)
     floor = _NOISE_FLOOR**2 * np.eye(shapes.shape[1])
@@ -44,15 +47,20 @@ def fit_reference(flights: Sequence[Array], labelled: Array, centres: Array) -> 
     apart = (centres[:, None] - centres) / (_SMOOTH_SPAN * max(np.ptp(centres), 1e-9))
     gains = _ROUGH_GAIN**2 * np.eye(len(centres)) + _SMOOTH_GAIN**2 * np.exp(-np.square(apart))
     gain_variance, to_axes = scipy.linalg.eigh(gains, within)
-    medians = [np.median(flight.mean(axis=1)) for flight in flights if len(flight)]
-    return Reference(
+    brightness = spectra.mean(axis=1)
+    reference = Reference(
         moment=Moments.of(by_own_mean(spectra).clip(-50, 50)).second_moment,
-        brightness=np.array([min(medians), max(medians)]),
+        brightness=np.array([min(levels), max(levels)]),
         to_axes=to_axes,
         from_axes=np.linalg.inv(to_axes),
         gain_variance=gain_variance,
         kinds=kinds @ to_axes,
+        kind_brightness=(np.bincount(members, brightness) / np.bincount(members)).clip(1e-3),
+        own_improvement=np.zeros(1),
     )
+    # The kinds lie between flights of different light, so each of those seems to have drifted.
+    own = max(align(flight, reference).improvement for flight in flights)
+    return replace(reference, own_improvement=np.array([max(own, 0.0)]))
 
 
 def fit_familiarity(

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.optim.swa_utils import update_bn
 
 from hsiscale.models.base import Network, channels_last
-from hsiscale.training.crops import CROP, CropSampler
+from hsiscale.training.crops import CROP, CropSampler, Disturbances
 from hsiscale.training.holdout import Role
 from hsiscale.training.patches import UNLABELLED, Batch, PatchSet, whole_patches
 from hsiscale.training.recipes import Recipe
@@ -40,9 +40,9 @@ class Schedule(ABC):
     checkpoint_spacing = 1
 
     def __init__(
-        self, recipe: Recipe, patches: PatchSet, noise: np.ndarray, seed: int, team: Team
+        self, recipe: Recipe, patches: PatchSet, disturbances: Disturbances, seed: int, team: Team
     ) -> None:
-        self.recipe, self.patches, self.noise = recipe, patches, noise
+        self.recipe, self.patches, self.disturbances = recipe, patches, disturbances
         self.seed, self.team = seed, team
         self.length = self.planned_length(recipe, patches)
         self.can_validate = len(patches.holding(Role.VALIDATION)) > 0
@@ -171,7 +171,7 @@ class CycleSchedule(Schedule):
         return (Role.TRAIN,) if self.state["done"] < self._judged_at else self.final_roles
 
     def _batches(self, steps: range) -> Iterator[Callable[[], Batch]]:
-        sampler = CropSampler(self.patches, self._roles, self.noise)
+        sampler = CropSampler(self.patches, self._roles, self.disturbances)
         for step in steps:
             seeds = [(self.seed, step, slot) for slot in range(self.recipe["batch_size"])]
             yield self._my_share(seeds, sampler.batch)

@@ -19,9 +19,11 @@ from hsiscale.location import Location
 from hsiscale.models import build_network
 from hsiscale.progress import Progress, log
 from hsiscale.store.workspace import FolderJournal
+from hsiscale.training.brightness import choose_softening
+from hsiscale.training.crops import Disturbances
 from hsiscale.training.holdout import Role
 from hsiscale.training.loop import TrainingRun, new_network
-from hsiscale.training.normalising import fit_normaliser, fit_projection, sensor_noise
+from hsiscale.training.normalising import disturbances, fit_normaliser, fit_projection
 from hsiscale.training.patches import PatchSet
 from hsiscale.training.recipes import Recipe
 from hsiscale.training.references import fit_familiarity, fit_reference, with_mask
@@ -45,7 +47,7 @@ class Prepared:
     shape: dict[str, Any]
     normaliser: Normaliser
     projection: Tensor | None
-    noise: np.ndarray
+    disturbances: Disturbances
     sample: LabelledSample
     flights: list[np.ndarray]
     surveys: list[str]
@@ -63,29 +65,29 @@ def prepare(engine: Engine, ground: TrainingGround, recipe: Recipe, folder: Loca
         sample = replace(sample, labels=(measured.cumsum() - 1)[sample.labels].astype(np.int16))
     if not (sample.roles == Role.TRAIN).any() and ground.holdout and ground.holdout.held:
         return prepare(engine, replace(ground, holdout=None), recipe, folder)
-    normaliser = fit_normaliser(recipe, statistics)
-    training = sample.where(sample.roles == Role.TRAIN)
+    training, softening = sample.where(sample.roles == Role.TRAIN), 0.0
+    if recipe.spectra == "noise-adjusted":
+        softening = choose_softening(training.relative(ground), training.labels, training.points)
+    if softening:
+        statistics, _ = gather_statistics(engine, ground, recipe, softening)
+    normaliser = fit_normaliser(recipe, statistics, softening)
     projection = fit_projection(recipe, normaliser, statistics, training.spectra, training.labels)
     shape = recipe.network_shape(len(normaliser.basis.offset), len(ground.classes))
     network = new_network(recipe, shape, projection)
     margin = SCHEDULES[recipe.schedule].margin
     patches = extract_patches(engine, ground, normaliser, network, margin, folder)
-    surveys = [member.cube.read_survey() for member in ground.cubes]
-    flights = [
-        member.resampling(survey.bands.good_values(survey.spectra))
-        for member, survey in zip(ground.cubes, surveys, strict=True)
-    ]
+    flights = [member.flight_sample() for member in ground.cubes]
     centres = np.array(ground.bands.wavelengths_nm or range(ground.bands.count))[ground.bands.good]
     return Prepared(
         ground=ground,
         shape=shape,
         normaliser=normaliser,
         projection=projection,
-        noise=sensor_noise(normaliser, statistics),
+        disturbances=disturbances(normaliser, statistics, centres),
         sample=sample,
         flights=flights,
-        surveys=[survey.checksum for survey in surveys],
-        reference=fit_reference(flights, sample.spectra.astype(float), centres),
+        surveys=[member.cube.read_survey().checksum for member in ground.cubes],
+        reference=fit_reference(flights, sample.relative(ground), centres),
         patches=patches,
     )
 
@@ -98,7 +100,7 @@ def training_run(
         prepared.shape,
         prepared.projection,
         prepared.patches,
-        prepared.noise,
+        prepared.disturbances,
         seed,
         device,
         FolderJournal(folder),
@@ -130,10 +132,12 @@ def finished_model(prepared: Prepared, run: TrainingRun) -> tuple[Model, list[di
     network.load_state_dict(weights)
     to_features, sample = through_front(prepared.normaliser, network), prepared.sample
     held_out = sample.roles != Role.TRAIN
-    familiarity = fit_familiarity(
-        to_features, sample.spectra.astype(float), sample.labels, held_out
-    )
-    distances = [familiarity.distance(with_mask(to_features(each))) for each in prepared.flights]
+    spectra = sample.relative(ground) if to_features.by_brightness else sample.spectra
+    familiarity = fit_familiarity(to_features, spectra.astype(float), sample.labels, held_out)
+    distances = [
+        familiarity.distance(with_mask(to_features(flight, member.level)))
+        for flight, member in zip(prepared.flights, ground.cubes, strict=True)
+    ]
     validation = notes["state"]["validation"]
     learned_from = np.isin(sample.roles, SCHEDULES[run.recipe.schedule].final_roles)
     training = {

@@ -72,6 +72,5 @@ def match_strip(strip: Strip, model: Model, model_name: str, any_resolution: boo
     corrected = model.normaliser.by_brightness and alignment.real and alignment.plausible
     if corrected:
         resampling = resampling.then(LinearMap.of(np.diag(1 / alignment.gain)))
-    brightness = float(np.median(sample.mean(axis=1))) if len(sample) else None
-    light = FlightLight(alignment, bool(corrected), brightness, bands.quantity)
-    return MatchedStrip(strip, model, FoldedProduct(bands, resampling, model.to_features), light)
+    product = FoldedProduct(bands, resampling, model.to_features, alignment.level)
+    return MatchedStrip(strip, model, product, FlightLight(alignment, corrected, bands.quantity))

@@ -42,15 +42,19 @@ class LabelledSample:
     def joined(cls, parts: list[Self]) -> Self:
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
+    def relative(self, ground: TrainingGround) -> NDArray[np.float64]:
+        """The spectra, each divided by its flight's level."""
+        return self.spectra / np.array([each.level for each in ground.cubes])[self.points[:, :1]]
+
     def where(self, kept: NDArray[np.bool_]) -> "LabelledSample":
         return LabelledSample(*(array[kept] for array in vars(self).values()))
 
 
 def gather_statistics(
-    engine: Engine, ground: TrainingGround, recipe: Recipe
+    engine: Engine, ground: TrainingGround, recipe: Recipe, softening: float = 0
 ) -> tuple[SpectralStatistics, LabelledSample]:
     count = len(ground.patches)
-    outcomes = engine.map(_DescribePatch(ground, recipe), range(count))
+    outcomes = engine.map(_DescribePatch(ground, recipe, softening), range(count))
     # Merging in a fixed order makes the fit the same on any engine, to the last bit.
     waiting: dict[int, SpectralStatistics] = {}
     samples: dict[int, LabelledSample] = {}
@@ -100,6 +104,7 @@ def _project(
 class _DescribePatch:
     ground: TrainingGround
     recipe: Recipe
+    softening: float
 
     def __call__(self, index: int) -> tuple[int, SpectralStatistics, LabelledSample]:
         number, core = self.ground.patches[index]
@@ -120,7 +125,8 @@ class _DescribePatch:
         sample = LabelledSample(
             image[rows, cols], labels[rows, cols], roles[rows, cols], points.astype(np.int32)
         )
-        return index, SpectralStatistics.of(self.recipe, image, used), sample
+        softening = self.softening and self.softening * member.level
+        return index, SpectralStatistics.of(self.recipe, image, used, softening), sample
 
     def _sampled(self, labels: NDArray[np.int16], seed: int) -> tuple[NDArray[Any], NDArray[Any]]:
         rows, cols = np.nonzero(labels >= 0)
@@ -154,7 +160,9 @@ class _ExtractPatch:
     @cached_property
     def _products(self) -> list[FoldedProduct]:
         members = self.ground.cubes
-        return [FoldedProduct(m.cube.bands, m.resampling, self.normaliser) for m in members]
+        return [
+            FoldedProduct(m.cube.bands, m.resampling, self.normaliser, m.level) for m in members
+        ]
 
     @torch.no_grad()
     def _extract(self, index: int) -> Receipt:

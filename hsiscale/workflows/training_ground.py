@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from hsiscale.errors import InputError
 from hsiscale.features.per_pixel import LinearMap
 from hsiscale.features.resampling import shared_bands, to_model_bands
 from hsiscale.grid import PATCH, Tiling, Window
+from hsiscale.inference.alignment import median_brightness
 from hsiscale.progress import log
 from hsiscale.store.cube import LABEL_CHUNK, Cube
 from hsiscale.training.holdout import Ground, Holdout, LabelledPixels, Role, choose_holdout
@@ -32,6 +34,14 @@ class TrainingCube:
     ground: Ground
     resampling: LinearMap
     to_index: NDArray[np.int16]
+
+    def flight_sample(self) -> NDArray[np.float64]:
+        """Pixels from all over the scene, labelled or not, on the model's bands."""
+        return self.resampling(self.cube.bands.good_values(self.cube.read_survey().spectra))
+
+    @cached_property
+    def level(self) -> float:
+        return median_brightness(self.flight_sample())
 
     def read(self, window: Window) -> tuple[NDArray[np.int16], NDArray[np.uint8]]:
         """Class indices, and roles before any ground is held out."""

@@ -18,6 +18,11 @@ def tell_outcome(model: Model) -> None:
         log.info("Accuracy on %s:\n%s", validation["split"], describe_scores(validation))
         if validation["unjudged"]:
             log.info("Too little ground to judge: %s", ", ".join(validation["unjudged"]))
+    if model.normaliser.softening:
+        log.info(
+            "Some classes differ mainly in brightness, so this model uses brightness relative to "
+            "the flight. Cloud shadow can change its maps."
+        )
     if (share := model.training["unfamiliar_share"]) >= _MUCH_UNFAMILIAR:
         log.info(
             "%.0f%% of a training scene is unfamiliar, unlike any label. "
