@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hsiscale.formats.scene import SceneOptions
 from hsiscale.workflows.labelling import LabelRequest, labels_of_strips
 from hsiscale.workflows.overview import view_of
 from hsiscale.workflows.strips import open_source
-from tests.farm import IDS, crop, files_in, save_envi, save_npy, scene
+from tests.farm import IDS, crop, files_in, save_envi, save_npy, scene, start
 from tests.label_files import save_table
 
 
@@ -115,3 +116,12 @@ def test_what_info_cannot_do_is_refused_with_nothing_written(farm, tmp_path, cli
         assert (ran.status, ran.out) == (2, "")
         assert words in ran.err
         assert files_in(tmp_path) == before
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(farm, tmp_path):
+    table = save_table(tmp_path / "c.csv", "10,玉米")
+    windows_pipe = {**os.environ, "PYTHONIOENCODING": "cp1252"}
+    arguments = farm.header, "--labels", farm.labels, "--classes", table
+    process = start("info", *arguments, env=windows_pipe, encoding="cp1252")
+    assert r"\u7389\u7c73" in process.communicate()[0]
+    assert process.returncode == 0

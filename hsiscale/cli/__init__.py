@@ -6,6 +6,7 @@ A command is a module here, with a docstring for its help, `EXAMPLE`, `add_argum
 
 import argparse
 import importlib
+import io
 import signal
 import sys
 import threading
@@ -65,6 +66,9 @@ def report_error(error: Exception) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe on Windows has a code page that lacks κ, and most of the world's class names.
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = vars(build_parser().parse_args(argv))
     if threading.current_thread() is threading.main_thread():
         # A scheduler's stop then cleans up as Ctrl-C does.
