@@ -158,6 +158,26 @@ def test_one_polygon_file_labels_a_flight_and_may_miss_a_strip(farm, tmp_path, c
         assert figures["oa"] == pytest.approx((mapped == truth).mean())
 
 
+@pytest.mark.parametrize("origins", [(None, None), ((5e5, 53e5), (500_020, 53e5))])
+def test_labels_with_no_coordinates_are_not_laid_on_every_strip(farm, tmp_path, cli, origins):
+    flight = tmp_path / "flight"
+    for name, origin in zip("ab", origins, strict=True):
+        save_envi(flight / f"{name}.hdr", farm.values[:30], origin=origin)
+    labels = save_npy(tmp_path / "l.npy", farm.truth[:30])
+    cubes = hsiscale.ingest(flight, tmp_path / "cubes")
+    maps = hsiscale.segment(cubes, farm.model, tmp_path / "maps")
+    for command in (
+        ["ingest", flight, tmp_path / "out", "--labels"],
+        ["label", cubes],
+        ["evaluate", maps, "--labels"],
+    ):
+        ran = cli(*command, labels)
+        assert ran.status == 2
+        assert "which of 2 strips" in ran.err
+    assert cli("label", f"{cubes}/a.zarr", labels).status == 0
+    assert [len(each["classes"]) for each in hsiscale.info(cubes)["strips"]] == [4, 0]
+
+
 def test_evaluate_takes_every_form(farm, tmp_path):
     truth = np.where(farm.truth == 7, 0, farm.truth)
     expected = (crop(farm.result) == truth)[truth > 0].mean()

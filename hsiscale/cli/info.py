@@ -49,10 +49,10 @@ def _rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
         bad = f", {len(facts['bad_bands'])} bad" if facts["bad_bands"] else ""
         rows.append(("bands", f"{facts['bands']}, {text}{bad}"))
     if "dtype" in facts:
-        names = {"counts": "raw counts", None: "values"}
-        quantity = names.get(facts["quantity"], facts["quantity"])
+        names = {"counts": " raw counts", None: ""}
+        quantity = names.get(facts["quantity"], f" {facts['quantity']}")
         scale = f", scaled by {facts['scale']:g}" if facts["scale"] else ""
-        rows.append(("values", f"{facts['dtype']} {quantity}{scale}"))
+        rows.append(("values", f"{facts['dtype']}{quantity}{scale}"))
     if "resolution_m" in facts:
         size = facts["resolution_m"]
         rows.append(("resolution", f"{size:.4g} m" if size else "unknown"))

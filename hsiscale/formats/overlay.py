@@ -32,9 +32,8 @@ def is_vector(location: Location) -> bool:
 def grid_bounds(grid: Grid) -> NDArray[np.float64]:
     """West, south, east and north."""
     assert grid.transform is not None
-    cols, rows = np.meshgrid([0, grid.width], [0, grid.height])
-    x, y = grid.transform @ (cols, rows)
-    return np.array([x.min(), y.min(), x.max(), y.max()])
+    corners = [grid.transform @ (col, row) for col in (0, grid.width) for row in (0, grid.height)]
+    return np.concatenate([np.min(corners, axis=0), np.max(corners, axis=0)])
 
 
 def could_be_degrees(bounds: ArrayLike) -> bool:

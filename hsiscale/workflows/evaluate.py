@@ -20,7 +20,7 @@ from hsiscale.progress import log
 from hsiscale.store.cube import Cube
 from hsiscale.store.result import Result
 from hsiscale.store.stamp import find_stores, require_stores
-from hsiscale.workflows.labelling import LabelRequest
+from hsiscale.workflows.labelling import LabelRequest, check_one_ground
 
 SPLITS = {"train": Split.TRAIN, "validation": Split.VALIDATION, "test": Split.TEST}
 
@@ -101,6 +101,7 @@ def _from_file(
     assert labels is not None
     for note in labels.notes:
         log.info("%s", note)
+    check_one_ground(labels, [each.grid for each in results])
     placed = [labels.on(each.grid, str(each.location)) for each in results]
     truths: list[Truth] = [lambda window, on=on: on.read(window).ids for on in placed]  # type: ignore[misc]
     count = len(results)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from hsiscale.classes import ClassTable
 from hsiscale.errors import InputError
 from hsiscale.formats.scene import Scene
-from hsiscale.grid import Tiling, Window
+from hsiscale.grid import Grid, Tiling, Window
 from hsiscale.location import Location, PathLike
 from hsiscale.progress import log
 from hsiscale.store.class_maps import stored_ids
@@ -77,6 +77,8 @@ def place_labels(pairs: Sequence[tuple["Labels", Scene]]) -> list[StripLabels]:
     """Lay labels on scenes, and tell what they cover. Nothing is written."""
     for note in dict.fromkeys(note for labels, _ in pairs for note in labels.notes):
         log.info("%s", note)
+    for labels in {labels for labels, _ in pairs}:
+        check_one_ground(labels, [scene.grid for each, scene in pairs if each is labels])
     placed = [_place(labels, scene) for labels, scene in pairs]
     if pairs and not any(sum(each.pixels) for each in placed):
         labels, scene = pairs[0]
@@ -87,6 +89,17 @@ def place_labels(pairs: Sequence[tuple["Labels", Scene]]) -> list[StripLabels]:
             "classes."
         )
     return placed
+
+
+def check_one_ground(labels: "Labels", grids: Sequence[Grid]) -> None:
+    """Strips often have one size, so size alone cannot tell which of them the labels are for."""
+    by_size = [each.transform for each in grids if not (labels.has_coordinates and each.transform)]
+    if len(by_size) > 1 and (None in by_size or len(set(by_size)) > 1):
+        lacking = "the strips have" if labels.has_coordinates else "it has"
+        raise InputError(
+            f"Cannot tell which of {len(grids)} strips {labels.location} is for, because {lacking} "
+            "no georeferencing. Name one strip, or georeference both labels and strips."
+        )
 
 
 def _stored(cube: Cube | None) -> StripLabels | None:

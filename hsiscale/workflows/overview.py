@@ -64,5 +64,5 @@ def view_of(strip: Strip, labels: StripLabels | None) -> SceneView:
         means = bands.physical(sums / counts[:, None])
     means[:, list(bands.bad)] = np.nan
     return SceneView(
-        strip.name, image, index, labels and labels.classes, means, bands.wavelengths_nm
+        strip.name, image, index, labels.classes if labels else None, means, bands.wavelengths_nm
     )

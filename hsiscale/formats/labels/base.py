@@ -71,6 +71,7 @@ class Labels(ABC):
     """
 
     classes: ClassTable
+    has_coordinates = True
 
     def __init__(
         self, location: Location, files: tuple[Location, ...], options: LabelOptions

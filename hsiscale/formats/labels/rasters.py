@@ -41,6 +41,7 @@ class RasterLabels(Labels):
     ) -> None:
         super().__init__(scene.location, scene.files, options)
         self._scene = scene
+        self.has_coordinates = scene.grid.transform is not None
         self.notes += scene.notes
         named = _named_classes(scene, table)
         zero_is_named = 0 in named and named[0].named and not means_no_class(named[0].name, 0)
