@@ -53,7 +53,8 @@ def holds_cube(variables: Mapping[str, Variable]) -> bool:
             return True
         if band is not None and len(names) >= 3 and variable.shape[band] > 3:
             return True
-    return False
+    # GDAL writes each band as a variable. That is refused, and so must not be skipped.
+    return "Band4" in variables
 
 
 def open_variables(

@@ -3,6 +3,7 @@
 Coordinates come first, since slicing keeps them true and leaves a stored transform as it was.
 """
 
+import itertools
 import json
 import math
 from dataclasses import replace
@@ -33,7 +34,8 @@ def read_grid(source: Described, axes: Axes) -> Grid:
             raise Unplaceable(source.location, "it has coordinates for only one of x and y")
         if not stated and any(len(each.shape) == 2 for each in source.find(*_LONGITUDES)):
             raise placement.unrectified(source.location, "a longitude and latitude for each pixel")
-        return placement.placed(source.location, shape, stated, crs_wkt)
+        transform = _from_planes(source, (y_name, x_name), stated) or stated
+        return placement.placed(source.location, shape, transform, crs_wkt)
     if crs_wkt is None and (x_name.lower() in _LONGITUDES or x.text("units").startswith("degree")):
         crs_wkt = CRS(4326).to_wkt()
     rotated = stated is not None and not stated.b == stated.d == 0
@@ -56,6 +58,27 @@ def read_grid(source: Described, axes: Axes) -> Grid:
         metres = CRS(crs_wkt).axis_info[0].unit_conversion_factor
         transform = Affine.scale(1000 / metres) @ transform
     return placement.placed(source.location, shape, transform, crs_wkt)
+
+
+def _from_planes(source: Described, names: tuple[str, str], stated: Affine | None) -> Affine | None:
+    """rioxarray gives a rotated grid an `xc` and a `yc` for every pixel."""
+    planes = [each for each in source.find("xc", "yc") if set(each.dimensions) == set(names)]
+    if len(planes) != 2:
+        return None
+    points = []
+    for index in itertools.product(*({0, size // 2, size - 1} for size in planes[0].shape)):
+        at = dict(zip(planes[0].dimensions, index, strict=True))
+        x, y = (
+            each.read(tuple(slice(at[name], at[name] + 1) for name in each.dimensions)).item()
+            for each in planes
+        )
+        points.append((at[names[1]] + 0.5, at[names[0]] + 0.5, x, y))
+    fitted = placement.fit_control_points(source.location, points)
+    if stated and stated.determinant:
+        cut = ~stated @ fitted
+        exact = Affine(*(round(term * 2) / 2 for term in cut[:6]))
+        return stated @ exact if exact.almost_equals(cut, 1e-5) else fitted
+    return fitted
 
 
 def _counts_pixels(coordinate: Variable) -> bool:

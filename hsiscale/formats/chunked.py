@@ -23,7 +23,7 @@ from hsiscale.location import Location
 
 
 class BlockReader(Protocol):
-    def __call__(self, window: Window, bands: slice = ..., /) -> NDArray[Any]:
+    def __call__(self, window: Window, bands: slice = ...) -> NDArray[Any]:
         """Some or all bands of a window, as (y, x, band)."""
 
 

@@ -123,6 +123,7 @@ def _why_no_scene(header_file: Location, data: Location) -> str | None:
     try:
         header = Header.read(header_file)
         kind = header.remark("file type")
+        header.whole("data type")  # the counts of a header that was cut short prove nothing
         if "classification" in kind:
             return "a label image"
         if "library" in kind or header.whole("samples") == header.whole("lines", 0) == 1:

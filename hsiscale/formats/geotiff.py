@@ -15,6 +15,7 @@ import numpy as np
 import rasterio
 from affine import Affine
 from numpy.typing import NDArray
+from rasterio._err import CPLE_BaseError
 from rasterio.enums import ColorInterp, Interleaving, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
@@ -37,6 +38,7 @@ _SETTINGS = {
     # The fast path for whole PNG images reads a truncated one without an error.
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",
 }
+_FAILURES = (RasterioError, CPLE_BaseError, ValueError)
 # Warning filters belong to the whole process, so threads take turns at changing them.
 _OPENING = threading.Lock()
 
@@ -52,7 +54,7 @@ def _dataset(location: Location) -> Iterator[DatasetReader]:
 
     driver, kind = ("PNG", "a PNG image") if location.suffix == ".png" else ("GTiff", "a GeoTIFF")
     path, opener = (location.path, None) if location.is_local else (location.name, only_this_file)
-    with reading(location, kind, RasterioError, ValueError), rasterio.Env(**_SETTINGS):
+    with reading(location, kind, *_FAILURES), rasterio.Env(**_SETTINGS):
         with _OPENING, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
             dataset = rasterio.open(path, driver=driver, opener=opener)
         with dataset:
@@ -104,7 +106,8 @@ def open_file(location: Location, request: Request) -> Scene:
     sidecars = Sidecars(location)
     mask_file = sidecars.find(f"{location.name}.msk")
     with _dataset(location) as dataset:
-        limits.check_size(location, *dataset.shape, dataset.count)
+        height, width = dataset.shape
+        limits.check_size(location, height, width, dataset.count)
         stored = np.dtype(dataset.dtypes[0].replace("complex_int16", "complex64"))
         limits.pixel_type(location, stored)
         indexes = _data_indexes(dataset)
@@ -124,10 +127,11 @@ def open_file(location: Location, request: Request) -> Scene:
         )
         with placement.optional(request):
             transform, crs_wkt = _georeferencing(location, dataset)
-            placed = replace(scene, grid=Grid(*dataset.shape, transform))
+            placed = replace(scene, grid=Grid(height, width, transform))
             scene = sidecars.complete(placed, crs_wkt, request)
         depth = 1 if dataset.interleaving == Interleaving.band else len(indexes)
-        shape, chunks = (*dataset.shape, len(indexes)), (*dataset.block_shapes[0], depth)
+        rows, columns = dataset.block_shapes[0]
+        shape, chunks = (height, width, len(indexes)), (rows, columns, depth)
     if mask_file:
         _check_mask(mask_file, scene.grid)
     if alpha or masked or mask_file:

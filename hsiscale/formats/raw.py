@@ -39,13 +39,14 @@ def truncated(location: Location, expected: int, actual: int) -> InputError:
 @contextlib.contextmanager
 def reading(location: Location, kind: str, *failures: type[Exception]) -> Iterator[None]:
     """Turn the ways in which a library fails on a damaged file into an `InputError`."""
+    expected: tuple[type[Exception], ...] = (OSError, *failures)
     try:
         yield
     except InputError:
         raise
     except PermissionError as error:
         raise InputError(f"{location} may not be read. Check its permissions.") from error
-    except (OSError, *failures) as error:
+    except expected as error:
         cause = " ".join(str(error.__cause__ or error).split())[:200].rstrip(".")
         raise InputError(
             f"{location} is damaged, incomplete or not {kind} ({cause}). Copy or export it again."

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import zarr
@@ -45,7 +46,11 @@ def holds_cube(location: Location) -> bool:
 
 
 def open_file(location: Location, request: Request) -> Scene:
-    return cf.open_variables(location, "Zarr", *_read_variables(location), request)
+    variables, attributes = _read_variables(location)
+    if (aux := location / "pam.aux.xml").is_file():  # where GDAL leaves a cube's CRS
+        with reading(aux, "GDAL's XML", ElementTree.ParseError):
+            attributes.setdefault("crs", ElementTree.fromstring(aux.read()).findtext("Array/SRS"))
+    return cf.open_variables(location, "Zarr", variables, attributes, request)
 
 
 @contextlib.contextmanager

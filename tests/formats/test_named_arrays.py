@@ -7,7 +7,8 @@ import h5py
 import numcodecs
 import numpy as np
 import pytest
-import rioxarray  # noqa: F401
+import rasterio.shutil
+import rioxarray
 import xarray as xr
 import zarr
 from affine import Affine
@@ -16,8 +17,19 @@ from pyproj import CRS
 import hsiscale
 from hsiscale.errors import InputError
 from hsiscale.formats import limits
+from hsiscale.formats.flight import find_strips
 from hsiscale.grid import Window
-from tests.formats.cube_files import UTM, cut, opened, pixels, random_cube, refusal, write_envi
+from hsiscale.location import Location
+from tests.formats.cube_files import (
+    UTM,
+    cut,
+    opened,
+    pixels,
+    random_cube,
+    refusal,
+    write_envi,
+    write_tiff,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
 
@@ -178,3 +190,19 @@ def test_a_damaged_chunk_is_reported(tmp_path):
     cut(tmp_path / "a.zarr/c/0/0/0")
     with pytest.raises(InputError, match="damaged"):
         pixels(opened(tmp_path / "a.zarr"))
+
+
+def test_a_rotated_geotiff_cropped_by_rioxarray(tmp_path, save):
+    rotated = UTM @ Affine.rotation(20)
+    with rioxarray.open_rasterio(write_tiff(tmp_path / "a.tif", CUBE, transform=rotated)) as whole:
+        scene = opened(save(whole[:, 3:, 5:].to_dataset(name="cube")))
+    assert scene.grid.transform == rotated @ Affine.translation(5, 3)
+
+
+def test_cubes_that_gdal_converted(tmp_path):
+    source = write_tiff(tmp_path / "a.tif", CUBE)
+    rasterio.shutil.copy(source, tmp_path / "a.zarr", driver="Zarr")
+    assert opened(tmp_path / "a.zarr").grid == opened(source).grid
+    rasterio.shutil.copy(source, tmp_path / "a.nc", driver="netCDF")
+    assert "Band1" in refusal(tmp_path / "a.nc")
+    assert len(find_strips(Location.of(tmp_path)).strips) == 3
