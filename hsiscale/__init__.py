@@ -17,6 +17,7 @@ _HOMES = {
     "train": "workflows.train",
     "segment": "workflows.segment",
     "evaluate": "workflows.evaluate",
+    "study": "workflows.study",
 }
 
 __all__ = ["HsiscaleError", "InputError", "__version__"]

@@ -23,6 +23,7 @@ COMMANDS = (
     "train",
     "segment",
     "evaluate",
+    "study",
 )
 _INTERRUPTED = 130
 

@@ -105,7 +105,7 @@ def _from_file(
     placed = [labels.on(each.grid, str(each.location)) for each in results]
     truths: list[Truth] = [lambda window, on=on: on.read(window).ids for on in placed]  # type: ignore[misc]
     count = len(results)
-    return _in_models_ids(mapped, truths, [labels.classes] * count, [str(labels.location)] * count)
+    return in_models_ids(mapped, truths, [labels.classes] * count, [str(labels.location)] * count)
 
 
 def _cubes_for(results: list[Result], folder: Location | None) -> list[Cube]:
@@ -139,10 +139,10 @@ def _from_cubes(cubes: list[Cube], mapped: ClassTable) -> tuple[ClassTable, list
             raise InputError(f"{cube.location} has no labels. Give some with --labels FILE.")
         tables.append(cube.labels.classes)
     truths: list[Truth] = [cube.read_labels for cube in cubes]
-    return _in_models_ids(mapped, truths, tables, [str(cube.location) for cube in cubes])
+    return in_models_ids(mapped, truths, tables, [str(cube.location) for cube in cubes])
 
 
-def _in_models_ids(
+def in_models_ids(
     mapped: ClassTable, truths: list[Truth], tables: list[ClassTable], sources: list[str]
 ) -> tuple[ClassTable, list[Truth]]:
     if mapped.ids_chosen:  # the model was taught by name, so names count wherever there are any
