@@ -1,9 +1,12 @@
 """How big a grid's pixels are on the ground, and where they lie on another grid's map."""
 
+import functools
 import math
+from typing import Any
 
+import numpy as np
 from affine import Affine
-from pyproj import CRS, Transformer
+from pyproj import CRS, Geod, Transformer
 
 from hsiscale.grid import Grid
 
@@ -15,21 +18,47 @@ def crs_name(wkt: str) -> str:
     return f"{':'.join(code)} ({crs.name})" if code else crs.name
 
 
+@functools.lru_cache(maxsize=64)
+def ellipsoid_of(wkt: str) -> Geod | None:
+    """None for a local survey grid, which is flat."""
+    return CRS.from_wkt(wkt).get_geod()
+
+
+def to_degrees(wkt: str, x: Any, y: Any) -> tuple[Any, Any]:
+    """Longitude and latitude on the CRS's own ellipsoid."""
+    transformer, degrees_per_unit = _unprojection(wkt)
+    lon, lat = transformer.transform(x, y)
+    return np.multiply(lon, degrees_per_unit), np.multiply(lat, degrees_per_unit)
+
+
+@functools.lru_cache(maxsize=64)
+def _unprojection(wkt: str) -> tuple[Transformer, float]:
+    angles = CRS.from_wkt(wkt).geodetic_crs
+    assert angles is not None
+    unit = math.degrees(
+        angles.axis_info[0].unit_conversion_factor
+    )  # France's older grids use grads
+    return Transformer.from_crs(wkt, angles, always_xy=True), unit
+
+
+def metres_per_unit(wkt: str) -> float:
+    return CRS.from_wkt(wkt).axis_info[0].unit_conversion_factor
+
+
 def pixel_area_m2(grid: Grid, row: float, col: float) -> float | None:
     """The true ground area of the pixel at (row, col), or None if the grid doesn't tell."""
     if grid.transform is None or grid.crs_wkt is None:
         return grid.pixel_size_m and grid.pixel_size_m**2
-    crs = CRS.from_wkt(grid.crs_wkt)
-    ellipsoid = crs.get_geod()
-    if ellipsoid is None:  # a local survey grid: flat, in its own unit
-        return abs(grid.transform.determinant) * crs.axis_info[0].unit_conversion_factor ** 2
+    ellipsoid = ellipsoid_of(grid.crs_wkt)
+    if ellipsoid is None:
+        return abs(grid.transform.determinant) * metres_per_unit(grid.crs_wkt) ** 2
     # The area of one centimetre-sized pixel would drown in the geodesic's rounding.
     half = 8
     corners = [(-half, -half), (half, -half), (half, half), (-half, half)]
     x, y = zip(
         *(grid.transform @ (col + right, row + down) for right, down in corners), strict=True
     )
-    lon, lat = Transformer.from_crs(crs, crs.geodetic_crs, always_xy=True).transform(x, y)
+    lon, lat = to_degrees(grid.crs_wkt, x, y)
     area = abs(ellipsoid.polygon_area_perimeter(lon, lat)[0]) / (2 * half) ** 2
     return area if math.isfinite(area) else None
 
