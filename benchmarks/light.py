@@ -1,6 +1,9 @@
 """Simulated changes of light and sensor. Each takes and returns (values, band centres in nm)."""
 
+from functools import partial
+
 import numpy as np
+from scipy.interpolate import PchipInterpolator, make_interp_spline
 from scipy.ndimage import gaussian_filter
 
 
@@ -63,13 +66,27 @@ def binned(values, centres):
     return values[..., order].mean(axis=-1), centres[order].mean(axis=-1)
 
 
-def shifted(values, centres):
-    """Centres 3 nm further on, by a cubic through the bands."""
-    from scipy.interpolate import PchipInterpolator
-
+def _shifted(values, centres, interpolator):
     order = np.argsort(centres)
     moved = centres[order][:-1] + 3
-    return PchipInterpolator(centres[order], values[..., order], axis=-1)(moved), moved
+    return interpolator(centres[order], values[..., order], axis=-1)(moved), moved
+
+
+def shifted(values, centres):
+    return _shifted(values, centres, partial(make_interp_spline, k=1))
+
+
+def shifted_by_a_curve(values, centres):
+    """hsiscale assumes straight lines between bands, so this is a sensor that it doesn't expect."""
+    return _shifted(values, centres, PchipInterpolator)
+
+
+def foreign_block(values, centres):
+    """The scene with a block of a made-up material as bright as it, and where that block lies."""
+    block, changed = np.s_[60:84, 100:124], values.copy()
+    material = values.mean() * (1 + 0.5 * np.sin(9 * _along(centres)))
+    changed[block] = noise(np.broadcast_to(material, changed[block].shape), centres)[0]
+    return changed, block
 
 
 CHANGES = {
@@ -85,4 +102,5 @@ CHANGES = {
     "bands reversed": reversed_bands,
     "bands binned in pairs": binned,
     "centres shifted 3 nm": shifted,
+    "the same, by a monotone cubic": shifted_by_a_curve,
 }

@@ -17,7 +17,7 @@ _REACH_IN_SPACINGS = 1.25
 # With nothing else known, a spectrum is taken to wander like a random walk over this range.
 _SMOOTH_OVER_NM = 2000.0
 _SMOOTHNESS_WEIGHT = 1e-2
-_MISFIT_VARIANCE = 1e-6
+_MISFIT_VARIANCE = 1e-5
 
 Vector = NDArray[np.float64]
 

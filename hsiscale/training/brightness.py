@@ -15,12 +15,12 @@ from hsiscale.features.moments import Moments
 from hsiscale.features.pca import principal_components
 from hsiscale.features.per_pixel import by_own_mean
 
-SOFTENING = 1.0
+SOFTENING = 2.0
 _FOLDS, _FOLD_BLOCK = 5, 4
 _COMPONENTS = 24
 _MOST_PIXELS = 4000
 # Brightness must mend this share of the errors, by this many standard deviations of chance.
-_LEAST_GAIN, _LEAST_CERTAINTY = 0.3, 2.0
+_LEAST_GAIN, _LEAST_CERTAINTY = 0.15, 1.5
 
 
 def choose_softening(spectra: NDArray[Any], labels: NDArray[Any], points: NDArray[Any]) -> float:
