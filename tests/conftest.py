@@ -1,5 +1,6 @@
 import os
 import signal
+import uuid
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,6 +39,42 @@ def farm(tmp_path_factory):
     from tests.farm import Farm
 
     return Farm(tmp_path_factory.mktemp("farm"))
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint():
+    from tests.s3_server import find_weed, s3_server
+
+    if find_weed() is None:
+        unavailable(
+            "needs SeaweedFS: micromamba create -p .venv/seaweedfs -c conda-forge seaweedfs"
+        )
+    with s3_server() as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def s3(s3_endpoint, monkeypatch):
+    """An empty `s3://bucket/prefix` on a real server, with the AWS_* variables that reach it."""
+    from tests.s3_server import BUCKET, aws_environment
+
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in aws_environment(s3_endpoint).items():
+        monkeypatch.setenv(name, value)
+    return f"s3://{BUCKET}/{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def s3_link(s3, s3_endpoint, monkeypatch):
+    """Sends `s3`'s requests through a link that the test can cut, with no retries."""
+    from tests.s3_server import Link
+
+    with Link(s3_endpoint) as link:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", link.endpoint)
+        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+        yield link
+        link.shutdown()
 
 
 @pytest.fixture
