@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Self, TypeVar
 
 from tqdm import tqdm
@@ -21,6 +21,8 @@ log = logging.getLogger("hsiscale")
 log.addHandler(_AboveBars())
 log.setLevel(logging.INFO)
 log.propagate = False
+# Each is called at every step of progress.
+watchers: list[Callable[[], None]] = []
 
 
 class Progress:
@@ -36,6 +38,8 @@ class Progress:
 
     def show(self, done: int, note: str = "") -> None:
         self._done, self._note = done, note
+        for watcher in watchers:
+            watcher()
         if self._bar is not None:
             self._bar.set_postfix_str(note, refresh=False)
             self._bar.update(done - self._bar.n)

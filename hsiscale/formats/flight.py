@@ -7,8 +7,10 @@ kept, so that opening it refuses the flight and no map is published with a hole 
 import re
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 
 from hsiscale.errors import InputError
 from hsiscale.formats import flight_names, sources
@@ -18,7 +20,6 @@ from hsiscale.location import Location
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".gif")
 _NO_CUBE = "a quicklook, label image or other data with no spectra"
-_SYSTEM_FOLDERS = ("__macosx", "$recycle.bin", "system volume information", "lost+found", "@eadir")
 # File systems allow 255 bytes, and outputs add their own extensions.
 _NAME_BYTES = 180
 
@@ -42,9 +43,21 @@ class Flight:
 
 def find_strips(folder: Location) -> Flight:
     """The most processed level of each strip at any depth, and what was left out and why."""
+    return _most_processed(folder, _entries(folder, {folder.resolved()}))
+
+
+def find_strips_among(folder: Location, files: list[Location], stores: list[Location]) -> Flight:
+    """The same, for some of the files and Zarr stores below `folder`, which are already listed."""
+    entries = list(_entries_of(stores, set()))
+    for _, siblings in groupby(sorted(files, key=attrgetter("parent")), attrgetter("parent")):
+        entries += _files(sorted(siblings))
+    return _most_processed(folder, entries)
+
+
+def _most_processed(folder: Location, entries: Iterable[_Entry]) -> Flight:
     paths: dict[Location, tuple[str, ...]] = {}
     skipped = []
-    for location, reason in _entries(folder, {folder.resolved()}):
+    for location, reason in entries:
         *folders, _ = location.url[len(folder.url) :].strip("/").split("/")
         path = (*folders, _bare_name(location))
         if reason := reason or flight_names.reference_kind(path):
@@ -67,9 +80,13 @@ def find_strips(folder: Location) -> Flight:
 def _entries(folder: Location, visited: set[Location]) -> Iterator[_Entry]:
     with reading(folder, "readable"):
         children = folder.children()
+    return _entries_of(children, visited)
+
+
+def _entries_of(children: list[Location], visited: set[Location]) -> Iterator[_Entry]:
     files = []
     for child in children:
-        if child.name.startswith(".") or child.name.lower() in _SYSTEM_FOLDERS:
+        if flight_names.is_hidden(child.name):
             yield child, "hidden, or the operating system's own"
         elif not child.is_folder():
             files.append(child)

@@ -13,6 +13,7 @@ OTHER_DATA = {
     ".icp": "a calibration pack",
     ".dcp": "a calibration pack",
 }
+_SYSTEM_FOLDERS = ("__macosx", "$recycle.bin", "system volume information", "lost+found", "@eadir")
 
 _RADIANCE = "rd|rad|rdn|radiance"
 _REFLECTANCE = "rf|refl|rfl|reflectance|reflectivity"
@@ -31,6 +32,15 @@ _REFERENCE = re.compile(
     rf"|^[\d_ -]*{_TARGET}[\d_ -]*$"
 )
 _CALIBRATION = re.compile(r"calibrations?|radiometric_\d+x\d+.*")
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _SYSTEM_FOLDERS
+
+
+def is_level_folder(name: str) -> bool:
+    """Whether a folder holds one level of processing, such as `capture`, and not one flight."""
+    return bool(_LEVEL_FOLDER.fullmatch(name.lower()))
 
 
 def reference_kind(path: Sequence[str]) -> str | None:
@@ -53,7 +63,7 @@ def strip_and_level(path: Sequence[str]) -> tuple[tuple[str, ...], tuple[int, bo
     *folders, name = (part.lower() for part in path)
     match = _RESONON.fullmatch(name) or _STEPS_AROUND.fullmatch(name)
     before, strip, after = match.groups() if match else ("", name, "")
-    level_folders = [folder for folder in folders if _LEVEL_FOLDER.fullmatch(folder)]
+    level_folders = [folder for folder in folders if is_level_folder(folder)]
     steps = " ".join([before, after, *level_folders])
 
     def has(words: str) -> bool:
