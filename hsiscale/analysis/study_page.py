@@ -9,6 +9,7 @@ import jinja2
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from hsiscale.analysis.study_results import RunRecord
 from hsiscale.analysis.study_tables import StudyRow, StudyTables
 from hsiscale.version import __version__
 
@@ -24,7 +25,7 @@ class Region:
 
 
 def study_page(
-    tables: StudyTables, regions: list[Region], cubes: list[str], test_ground: str, hardware: str
+    tables: StudyTables, regions: list[Region], cubes: list[str], test_ground: str
 ) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -40,9 +41,13 @@ def study_page(
         regions=regions,
         cubes=cubes,
         test_ground=test_ground,
-        hardware=hardware,
+        hardware=sorted({_hardware(each) for row in tables.rows for each in row.records}),
         version=__version__,
     )
+
+
+def _hardware(record: RunRecord) -> str:
+    return f"{record.cores} core{'s' * (record.cores > 1)}{' and a GPU' * (record.device != 'cpu')}"
 
 
 def _inline(png: bytes) -> str:
@@ -62,7 +67,8 @@ def _curves(row: StudyRow) -> bytes:
                     marker="o" if len(points) == 1 else "",
                     label=name if record is row.first else None,
                 )
-    axes.set(xlabel=unit, ylabel="loss", xlim=(0, None), ylim=(0, None))
+    axes.update_datalim([(0, 0)])
+    axes.set(xlabel=unit, ylabel="loss")
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, fontsize="small")

@@ -16,6 +16,10 @@ from hsiscale.location import Location
 
 FIGURES = ("kappa", "oa", "aa")
 _RECORD = "run.json"
+_COSTS = (
+    *("parameters", "peak_memory_bytes", "train_seconds", "train_cpu_seconds"),
+    *("inference_seconds", "inference_cpu_seconds", "length", "unit", "device", "cores"),
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,7 @@ class RunRecord:
     seed: int
     settings: dict[str, Any]
     device: str
+    cores: int
     stitched: list[list[int]]
     alone: list[list[int]]
     peak_memory_bytes: int
@@ -88,9 +93,7 @@ def results_csv(
         for protocol in dict.fromkeys([OURS, *protocols]):
             figures = record.scores(classes, protocol)
             row |= {protocol.prefix + k: figures[k] for k in (*FIGURES, "pixels", "classes_scored")}
-        costs = ("parameters", "peak_memory_bytes", "train_seconds", "train_cpu_seconds")
-        costs += ("inference_seconds", "inference_cpu_seconds", "length", "unit", "device")
-        row |= {name: getattr(record, name) for name in costs}
+        row |= {name: getattr(record, name) for name in _COSTS}
         row["settings"] = describe_settings(record.settings)
         scored = (each for each in record.scores(classes)["classes"] if each["pixels"])
         rows.append(row | {f"recall {e['id']} {e['name']}": e["recall"] for e in scored})

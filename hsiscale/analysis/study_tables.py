@@ -45,8 +45,8 @@ class StudyRow:
         changed = {k: v for k, v in self.first.settings.items() if v != self.standard[k]}
         if not self.compared:
             changed.pop("components", None)
-        note = f", changed to {describe_settings(changed)}" if changed else ""
-        return f"{span} {self.first.unit}{note}"
+        note = f" (set: {describe_settings(changed)})" if changed else ""
+        return f"{span} {str(self.first.unit).removesuffix('s' * (span == 1))}{note}"
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class StudyTables:
             quoted = published.ACCURACY.get(row.first.recipe, [(None, None)] * 3)
             rows.append(
                 [row.first.label]
-                + [_plus_minus(*each, ".4f") for each in quoted if quoting]
+                + [_plus_minus(mean, spread, ".4f") for mean, spread in quoted if quoting]
                 + self._figures(row, protocols)
                 + [str(len(row.records)), row.schedule]
             )
@@ -103,7 +103,7 @@ class StudyTables:
         return Table(
             "Accuracy",
             "Mean ± standard deviation over the runs. " + self._divisors(protocols),
-            ["recipe", *_HEADS * len(titles), "runs", "training"],
+            ["recipe", *_HEADS * len(titles), "runs", "schedule"],
             rows,
             [("", 1), *((title, 3) for title in titles), ("", 2)] if quoting else (),
         )
@@ -163,7 +163,7 @@ class StudyTables:
         return Table(
             "Number of components",
             "pca-fusion, with k principal components in its spatial tunnel.",
-            ["k", "parameters", *_HEADS * len(titles), "runs", "training"],
+            ["k", "parameters", *_HEADS * len(titles), "runs", "schedule"],
             rows,
             [("", 2), *((title, 3) for title in titles), ("", 2)] if self.beside_published else (),
         )

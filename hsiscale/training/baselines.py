@@ -55,16 +55,18 @@ def fit_baseline(
         return spectra[among][kept], labels[among][kept]
 
     training, judged = roles == Role.TRAIN, roles == Role.VALIDATION
-    choices = list(product(_PENALTIES, _GAMMAS))
+    choices = list(product(_PENALTIES, (each / spectra.shape[1] for each in _GAMMAS)))
     penalty, gamma = choices[0]
     if judged.any() and len(np.unique(labels[training])) > 1:
         fitted_on, judged_on = (at_most(_SEARCH_PIXELS, each) for each in (training, judged))
-        penalty, gamma = max(choices, key=lambda each: _svm(*each, *fitted_on).score(*judged_on))
-    machine = _svm(penalty, gamma, *at_most(_SVM_PIXELS, np.ones(len(labels), bool)))
-    return Baseline(machine, {"C": penalty, "gamma": gamma / spectra.shape[1]})
+        penalty, gamma = max(
+            choices, key=lambda each: _svm(*each).fit(*fitted_on).score(*judged_on)
+        )
+    machine = _svm(penalty, gamma).fit(*at_most(_SVM_PIXELS, np.ones(len(labels), bool)))
+    return Baseline(machine, {"C": penalty, "gamma": gamma})
 
 
-def _svm(penalty: float, gamma: float, spectra: NDArray[Any], labels: NDArray[Any]) -> Any:
+def _svm(penalty: float, gamma: float) -> Any:
     # As a function, the kernel is one matrix product. libsvm's own goes pair by pair.
-    kernel = partial(rbf_kernel, gamma=gamma / spectra.shape[1])
-    return make_pipeline(StandardScaler(), SVC(C=penalty, kernel=kernel)).fit(spectra, labels)
+    kernel = partial(rbf_kernel, gamma=gamma)
+    return make_pipeline(StandardScaler(), SVC(C=penalty, kernel=kernel))

@@ -1,11 +1,12 @@
 """`study`: the paper's comparison of recipes, on any labelled cubes."""
 
 import logging
-import platform
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from hsiscale.analysis.pictures import paint
 from hsiscale.analysis.study_page import Region, study_page
@@ -78,16 +79,17 @@ def study(
         plan = fingerprint(rows)
         # The draft is named by the ground alone, so its finished runs outlast a change of plan.
         made_from = [cube.fingerprint for cube in opened], file_versions(label_files), request
-        draft = publication.begin(fingerprint("study", made_from))
-        if draft is None:
-            if require_stamp(target, "study").root["plan"] != plan:
-                raise InputError(f"{target} holds another study. Replace it with --overwrite.")
-            return str(target)
-        log.info("Test ground: %s", ground.description)
         with start_engine(placement) as running:
+            # Bad input discards a draft, so even the device is checked before one is taken up.
+            log.info("Testing on %s. Device: %s", ground.description, running.device)
+            draft = publication.begin(fingerprint("study", made_from))
+            if draft is None:
+                if require_stamp(target, "study").root["plan"] != plan:
+                    raise InputError(f"{target} holds another study. Replace it with --overwrite.")
+                return str(target)
             runs = _prepared_runs(running, ground, rows, draft)
-            hardware = _finish_runs(running, runs, draft.folder / "receipts")
-        _write_tables(draft.store, ground, rows, runs, hardware)
+            _finish_runs(running, runs, draft.folder / "receipts")
+        _write_tables(draft.store, ground, rows, runs)
         write_folder_root(draft.store, "study", draft.fingerprint, plan=plan)
         publication.publish()
     return str(target)
@@ -99,6 +101,8 @@ def _prepared_runs(engine: Engine, ground: StudyGround, rows: list[Row], draft: 
     prepared = _shared_patches(engine, ground.training, recipes, draft.folder / "patches")
     if len(recipes) < len(rows):
         _, sample = gather_statistics(engine, ground.training, RECIPES[SWEPT])
+        # This refuses ground where fewer than two classes have any data.
+        ground.training.keeping(np.isin(np.arange(len(ground.training.classes)), sample.labels))
     common = ground, draft.store / "runs", draft.folder / "checkpoints", engine.device
     return [
         NetworkRun(row, seed, *common, prepared[row.label])
@@ -132,18 +136,15 @@ def _shared_patches(
     return prepared
 
 
-def _finish_runs(engine: Engine, runs: list[Run], receipts: Location) -> str:
-    """Returns what they ran on, in words."""
+def _finish_runs(engine: Engine, runs: list[Run], receipts: Location) -> None:
+    outcomes: Iterable[tuple[str, bool]]
     if isinstance(engine, LocalEngine):
         # Runs side by side would disturb each other's times, and share the one GPU.
         outcomes = map(_FinishRun(receipts, engine.workers, log.level), runs)
-        hardware = f"one at a time, on {engine.workers} core{'s' * (engine.workers > 1)}"
     else:
         outcomes = engine.map(_FinishRun(receipts, 1, logging.WARNING), runs, on_device=True)
-        hardware = "side by side on Ray, on one core each"
     for done, (name, reused) in enumerate(outcomes, start=1):
         log.info("Run %d of %d, %s: %s", done, len(runs), name, "kept" if reused else "done")
-    return f"{hardware}{' and a GPU' * (engine.device == 'cuda')} ({platform.machine()})"
 
 
 @dataclass(frozen=True)
@@ -168,9 +169,7 @@ class _FinishRun:
         return run.name, receipt.reused
 
 
-def _write_tables(
-    store: Location, ground: StudyGround, rows: list[Row], runs: list[Run], hardware: str
-) -> None:
+def _write_tables(store: Location, ground: StudyGround, rows: list[Row], runs: list[Run]) -> None:
     folders = {row.label: [run.folder for run in runs if run.row is row] for row in rows}
     table = [
         StudyRow(
@@ -188,7 +187,7 @@ def _write_tables(
     records = [record for row in table for record in row.records]
     spreadsheet = results_csv(records, ground.classes, tables.protocols)
     (store / RESULTS).write(spreadsheet.encode())
-    (store / PAGE).write(study_page(tables, regions, names, ground.description, hardware).encode())
+    (store / PAGE).write(study_page(tables, regions, names, ground.description).encode())
     for stale in set(runs[0].store.children()) - {run.folder for run in runs}:
         stale.delete()
     log.info("%s", tables.accuracy([OURS]).text())

@@ -80,7 +80,7 @@ class StudyGround:
 
     @classmethod
     def survey(cls, cubes: Sequence[Cube], labels: Labels | None, any_resolution: bool) -> Self:
-        own_split = labels is None and any(map(_has_test_split, cubes))
+        own_split = labels is None and any(_labels_on(cube, Split.TEST) for cube in cubes)
         if labels is not None:
             place_labels([(labels, cube.as_scene()) for cube in cubes])
             tested = [_TestedCube.of(c, labels.on(c.grid, str(c.location)), None) for c in cubes]
@@ -90,6 +90,13 @@ class StudyGround:
             description = "the cubes' test split"
         else:
             tested, description = _with_held_blocks(cubes, any_resolution)
+        if any(cube.labels for cube in tested) and not any(
+            _labels_on(c, Split.TRAIN) for c in tested
+        ):
+            raise InputError(
+                f"The test ground, {description}, leaves nothing to train on in "
+                f"{cubes[0].location}. Test on other ground than the cubes' own labels."
+            )
         training = TrainingGround.survey(tested, None, any_resolution)
         for cube in tested:  # one with only test labels has not been checked
             name, other = str(cube.location), "the training cubes"
@@ -103,6 +110,11 @@ class StudyGround:
         published = own_split and all(map(_is_uav_hsi_crop, cubes))
         ground = cls(training, tested, classes, truths, description, published)
         ground._find_places()
+        if not any(map(ground._can_be_scored, ground.patches)):
+            raise InputError(
+                f"The test ground, {description}, is all on no data in {cubes[0].location}. "
+                "Give --test-labels that lie where the flight has spectra."
+            )
         return ground
 
     def read_test(self, place: Place) -> tuple[NDArray[np.bool_], NDArray[np.int16]]:
@@ -111,6 +123,11 @@ class StudyGround:
         tested = self.cubes[number].read_split(window) == Split.TEST
         indices = self.classes.indices(self.truths[number](window))
         return tested, np.where(tested, indices, np.int16(-1))
+
+    def _can_be_scored(self, place: Place) -> bool:
+        cube = self.cubes[place[0]]
+        measured = cube.bands.measured(cube.bands.good_values(cube.reflectance.read(place[1])))
+        return bool((self.read_test(place)[1][measured] >= 0).any())
 
     def _find_places(self) -> None:
         ranked: list[list[tuple[int, int, Place]]] = []
@@ -154,9 +171,11 @@ def _with_held_blocks(cubes: Sequence[Cube], any_resolution: bool) -> tuple[list
     )
 
 
-def _has_test_split(cube: Cube) -> bool:
-    chunks = Tiling(cube.grid.window, LABEL_CHUNK) if cube.has_split and cube.labels else ()
-    return any((cube.read_split(chunk) == Split.TEST).any() for chunk in chunks)
+def _labels_on(cube: Cube, part: Split) -> bool:
+    chunks = Tiling(cube.grid.window, LABEL_CHUNK)
+    return any(
+        (cube.read_labels(each)[cube.read_split(each) == part] != NO_CLASS).any() for each in chunks
+    )
 
 
 def _is_uav_hsi_crop(cube: Cube) -> bool:

@@ -58,6 +58,9 @@ def plan_rows(
         assert recipe is not None
         recipe = recipe.with_settings({"components": count})
         rows.append(Row(f"{SWEPT}-k{count}", SWEPT, recipe, times, False, True))
+    most = max(row.recipe.settings.get("components", 0) if row.recipe else 0 for row in rows)
+    if most > bands:
+        raise InputError(f"components is {most}, but there are only {bands} bands. Set fewer.")
     for key in sorted(settings.keys() - changes.used):
         log.info("No recipe in this study has the setting %s", key)
     return rows
@@ -88,6 +91,10 @@ class _Changes:
                 raise InputError(f"--set {given} names no recipe. {suggest(target, targets)}")
             if key not in keys:
                 raise InputError(f"No recipe has the setting {key!r}. {suggest(key, keys)}")
+            recipe = RECIPES.get(SWEPT if target == "sweep" else target)
+            own = ["repeats", *(recipe.settings if recipe else ())]
+            if dot and key not in own:
+                raise InputError(f"{target} has no setting {key!r}. {suggest(key, own)}")
 
     def applied_to(self, name: str, *also: str) -> tuple[Recipe | None, int]:
         recipe = RECIPES.get(name)

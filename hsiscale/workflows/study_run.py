@@ -79,7 +79,9 @@ class Run(ABC):
             engine.run_training(lambda: facts.update(self._test(fitted)))
         if facts["device"] == "cpu":
             facts["peak_memory_bytes"] = max(memory.bytes, facts["peak_memory_bytes"])
-        RunRecord(self.row.label, self.row.name, self.seed, **facts).write(self.folder)
+        RunRecord(self.row.label, self.row.name, self.seed, cores=threads, **facts).write(
+            self.folder
+        )
 
     @abstractmethod
     def _fit(self, engine: LocalEngine) -> _Fitted: ...
