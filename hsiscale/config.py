@@ -24,11 +24,20 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def load_mapping(text: bytes, file_name: str) -> dict[str, Any]:
+class _TextLoader(_Loader):
+    """To YAML, a folder named 007 is the number 7, and one named NO is false."""
+
+
+for _kind in ("bool", "int", "float", "timestamp"):
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", _TextLoader.construct_yaml_str)
+
+
+def load_mapping(text: bytes, file_name: str, as_text: bool = False) -> dict[str, Any]:
+    """With `as_text`, keys and values stay as they were typed."""
     if len(text) > MAX_BYTES:
         raise InputError(f"{file_name} is over the limit of 1 MiB for settings. Check the path.")
     try:
-        fields = yaml.load(text, _Loader)
+        fields = yaml.load(text, _TextLoader if as_text else _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{file_name}{line} is not valid YAML: {error.problem}.") from None

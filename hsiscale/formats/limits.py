@@ -15,6 +15,7 @@ MAX_PIXELS = 20_000_000_000
 # A compressed chunk can only be decoded whole.
 MAX_CHUNK_BYTES = 2 << 30
 WINDOW_BYTES = 64 << 20
+LARGEST_TILE = 64 * PATCH
 
 
 def check_size(location: Location, height: int, width: int, bands: int) -> None:

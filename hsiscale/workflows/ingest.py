@@ -1,23 +1,24 @@
 """`ingest`: from a source's files to cubes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hsiscale.engines import Placement, start_engine
+from hsiscale.engines.base import Engine
 from hsiscale.formats.scene import PixelReader
 from hsiscale.grid import PATCH, Tiling, Window
 from hsiscale.location import Location, PathLike
 from hsiscale.progress import log
 from hsiscale.store.chunks import Written
 from hsiscale.store.cube import LABEL_CHUNK, Cube
-from hsiscale.store.publication import Publication
+from hsiscale.store.publication import Draft, Publication
 from hsiscale.store.receipts import Receipt, Tally
 from hsiscale.store.stamp import fingerprint
 from hsiscale.workflows.labelling import LabelRequest, StripLabels, labels_of_strips
-from hsiscale.workflows.strips import Strip, file_versions, open_source, scene_options
+from hsiscale.workflows.strips import Source, Strip, file_versions, open_source, scene_options
 from hsiscale.workflows.tiled import Pass, run_passes
 
 
@@ -54,23 +55,30 @@ def ingest(
         draft = publication.begin(fingerprint("ingest", at_start, how_labelled))
         if draft is None:
             return str(out)
-        strips = opened.strips
         # Labels go first, so that a file that misses the flight is refused before the long copy.
-        cubes = [
-            _planned_cube(strip, opened.store_for(strip, draft.store), on_strip)
-            for strip, on_strip in zip(strips, labels_of_strips(strips, given), strict=True)
-        ]
-        passes = [_copying(strip, cube) for strip, cube in zip(strips, cubes, strict=True)]
+        cubes = plan_cubes(opened, draft, labels_of_strips(opened.strips, given))
         with start_engine(placement) as running:
-            tallies = run_passes(running, draft, passes, "Ingesting")
-        for strip, planned, tally in zip(strips, cubes, tallies, strict=True):
-            _write_split(strip.split, planned, tally)
-            done = replace(planned, measured_pixels=tally.counts["measured"], content=tally.content)
-            done.commit(strip.survey, draft.fingerprint)
-            _tell(strip.name, done)
+            fill_cubes(running, opened, cubes, draft)
         opened.finish(draft, "cube", at_start)
         publication.publish()
     return str(out)
+
+
+def plan_cubes(source: Source, draft: Draft, labels: Iterable[StripLabels | None]) -> list[Cube]:
+    return [
+        _planned_cube(strip, source.store_for(strip, draft.store), on_strip)
+        for strip, on_strip in zip(source.strips, labels, strict=True)
+    ]
+
+
+def fill_cubes(engine: Engine, source: Source, cubes: list[Cube], draft: Draft) -> None:
+    passes = [_copying(strip, cube) for strip, cube in zip(source.strips, cubes, strict=True)]
+    tallies = run_passes(engine, draft, passes, "Ingesting")
+    for strip, planned, tally in zip(source.strips, cubes, tallies, strict=True):
+        _write_split(strip.split, planned, tally)
+        done = replace(planned, measured_pixels=tally.counts["measured"], content=tally.content)
+        done.commit(strip.survey, draft.fingerprint)
+        _tell(strip.name, done)
 
 
 def _planned_cube(strip: Strip, location: Location, labels: StripLabels | None) -> Cube:

@@ -7,6 +7,7 @@ from hsiscale.analysis.drift import FlightLight, judge_drift
 from hsiscale.engines import Placement, start_engine
 from hsiscale.engines.base import Engine
 from hsiscale.errors import InputError
+from hsiscale.formats.limits import LARGEST_TILE
 from hsiscale.grid import PATCH, Grid, Tiling, Window, round_up
 from hsiscale.inference.decision import Decider
 from hsiscale.inference.model import Model
@@ -23,7 +24,6 @@ from hsiscale.workflows.matching import MatchedStrip, match_strip
 from hsiscale.workflows.strips import Source, open_source, scene_options
 from hsiscale.workflows.tiled import Pass, run_passes
 
-LARGEST_TILE = 64 * PATCH
 _LARGEST_CHUNK = 8 * PATCH
 _USUAL_CHUNK = 4 * PATCH
 # Tiles that are chosen for the user, as (height, width), from the least halo to the most tasks.
