@@ -6,7 +6,9 @@ Each function mirrors the command of its name. They load on first use, so import
 import importlib
 from typing import Any
 
-from hsiscale.errors import HsiscaleError, InputError
+import wrapt
+
+from hsiscale.errors import HsiscaleError, InputError, StorageError
 from hsiscale.version import __version__
 
 _HOMES = {
@@ -17,10 +19,14 @@ _HOMES = {
     "train": "workflows.train",
     "segment": "workflows.segment",
     "evaluate": "workflows.evaluate",
+    "areas": "workflows.areas",
+    "sample": "workflows.sample",
+    "export": "workflows.export",
+    "open_season": "workflows.season",
     "study": "workflows.study",
 }
 
-__all__ = ["HsiscaleError", "InputError", "__version__"]
+__all__ = ["HsiscaleError", "InputError", "StorageError", "__version__"]
 __all__ += list(_HOMES)
 
 
@@ -32,3 +38,14 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def _accessor(data: Any) -> Any:
+    return importlib.import_module("hsiscale.analysis.accessor").Accessor(data)
+
+
+@wrapt.when_imported("xarray")
+def _add_accessor(xarray: Any) -> None:
+    if not hasattr(xarray.Dataset, "hsi"):
+        xarray.register_dataset_accessor("hsi")(_accessor)
+        xarray.register_dataarray_accessor("hsi")(_accessor)

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -87,17 +88,22 @@ def _show(axes: Axes, image: NDArray[np.uint8], title: str) -> None:
     axes.set(xticks=[], yticks=[])
 
 
+def add_legend(beside: Figure | Axes, handles: Sequence[Patch]) -> None:
+    handles = handles[: 3 * _LEGEND_ROWS]
+    if not handles:
+        return
+    place: dict[str, Any] = {"loc": "outside right center"}
+    if isinstance(beside, Axes):
+        place = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
+    columns = -(-len(handles) // _LEGEND_ROWS)
+    legend = beside.legend(handles=handles, ncols=columns, frameon=False, fontsize="small", **place)
+    for text in legend.get_texts():
+        text.set_parse_math(False)  # a $ in a user's name is a $
+
+
 def _save(figure: Figure, classes: Sequence[CropClass], path: Path) -> None:
-    classes = classes[: 3 * _LEGEND_ROWS]
-    if classes:
-        legend = figure.legend(
-            handles=[Patch(color=each.color, label=f"{each.id} {each.name}") for each in classes],
-            loc="outside right center",
-            ncols=-(-len(classes) // _LEGEND_ROWS),
-            frameon=False,
-            fontsize="small",
-        )
-        for text in legend.get_texts():
-            text.set_parse_math(False)  # a $ in a user's name is a $
+    add_legend(
+        figure, [Patch(color=each.color, label=f"{each.id} {each.name}") for each in classes]
+    )
     with warnings.catch_warnings(action="ignore"):  # such as a glyph that the font lacks
         figure.savefig(path, dpi=110, format="png")

@@ -23,6 +23,9 @@ COMMANDS = (
     "train",
     "segment",
     "evaluate",
+    "areas",
+    "sample",
+    "export",
     "study",
 )
 _INTERRUPTED = 130

@@ -50,3 +50,26 @@ def add_resolution_option(parser: ArgumentParser) -> None:
         action="store_true",
         help="accept a ground resolution that is far from the model's",
     )
+
+
+def add_flight_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("which flights").add_argument
+    add("--site", help="one site of an archive")
+    add("--from", dest="start", metavar="DATE", help="the first day, as 2024-06-01")
+    add("--to", dest="end", metavar="DATE", help="the last day")
+
+
+def add_parcel_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("parcels").add_argument
+    add("--parcels", metavar="FILE", help="polygons: GeoPackage, Shapefile, GeoJSON or KML")
+    add("--parcel-field", metavar="NAME", help="the field that names each parcel")
+    add("--declared", metavar="FIELD", help="find parcels whose map disagrees with this field")
+    add("--layer", metavar="NAME", help="the layer of a file that has several")
+
+
+def add_unfamiliar_option(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--include-unfamiliar",
+        action="store_true",
+        help="count unfamiliar ground as its best guess",
+    )

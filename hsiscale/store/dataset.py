@@ -16,8 +16,8 @@ from hsiscale.store.stamp import ZARR_ROOT, Kind, Stamp, stamp_fields
 
 # A subgroup, which xarray neither shows nor copies, for what is not on the scene's grid.
 SUMMARY = "summary"
-_RECORD = "hsiscale_record"
-_GRID_MAPPING = "spatial_ref"
+RECORD = "hsiscale_record"
+GRID_MAPPING = "spatial_ref"
 
 
 class DatasetWriter:
@@ -33,7 +33,8 @@ class DatasetWriter:
         self._band_coordinates: list[str] = []
         self._reserved = reserved
         self._placed = grid.transform is not None
-        self._add_grid(grid)
+        for name, (dimensions, values, attributes) in grid_coordinates(grid).items():
+            self._add_values(self._root, name, dimensions, values, attributes)
 
     def add_band_coordinate(self, name: str, values: NDArray[Any], **attributes: Any) -> None:
         self._add_values(self._root, name, ("band",), values, attributes)
@@ -47,8 +48,8 @@ class DatasetWriter:
         coordinates = list(self._band_coordinates) if len(array.shape) == 3 else []
         if self._placed:
             # With grid_mapping alone, a variable has no CRS unless decode_coords is "all".
-            attributes["grid_mapping"] = _GRID_MAPPING
-            coordinates.append(_GRID_MAPPING)
+            attributes["grid_mapping"] = GRID_MAPPING
+            coordinates.append(GRID_MAPPING)
         if coordinates:
             attributes["coordinates"] = " ".join(coordinates)
         self.add_chunked(array, ("y", "x", "band")[: len(array.shape)], attributes)
@@ -75,27 +76,11 @@ class DatasetWriter:
 
         shown = {name: value for name, value in attributes.items() if value is not None}
         stamp = stamp_fields(kind, made_from, list({*self._root, *self._reserved}))
-        self._root.update_attributes({**shown, **stamp, _RECORD: json.dumps(record)})
+        self._root.update_attributes({**shown, **stamp, RECORD: json.dumps(record)})
         with warnings.catch_warnings(action="ignore", category=zarr.errors.ZarrUserWarning):
             zarr.consolidate_metadata(self._root.store)
         for key in sorted(self._files, key=lambda key: key == ZARR_ROOT):
             (self._location / key).write(self._files[key].to_bytes())
-
-    def _add_grid(self, grid: Grid) -> None:
-        x, y = np.arange(grid.width) + 0.5, np.arange(grid.height) + 0.5
-        x_facts, y_facts = {"long_name": "pixel column"}, {"long_name": "pixel row"}
-        transform = grid.transform
-        if transform is not None:
-            mapping = {"GeoTransform": " ".join(map(repr, transform.to_gdal()))}
-            if grid.crs_wkt is not None:
-                mapping |= {"crs_wkt": grid.crs_wkt, "spatial_ref": grid.crs_wkt}
-            self._add_values(self._root, _GRID_MAPPING, (), np.array(0, np.int32), mapping)
-            # A rotated grid has no one x per column, so it keeps the pixel indices.
-            if transform.b == transform.d == 0:
-                x, y = transform.c + transform.a * x, transform.f + transform.e * y
-                x_facts, y_facts = {"axis": "X"}, {"axis": "Y"}
-        self._add_values(self._root, "x", ("x",), x, x_facts)
-        self._add_values(self._root, "y", ("y",), y, y_facts)
 
     @staticmethod
     def _add_values(
@@ -115,6 +100,23 @@ class DatasetWriter:
         )
 
 
+def grid_coordinates(grid: Grid) -> dict[str, tuple[tuple[str, ...], NDArray[Any], dict[str, str]]]:
+    """The dimensions, values and attributes of `x`, `y` and, if there is a map, `spatial_ref`."""
+    x, y = np.arange(grid.width) + 0.5, np.arange(grid.height) + 0.5
+    x_facts, y_facts = {"long_name": "pixel column"}, {"long_name": "pixel row"}
+    transform, placed = grid.transform, {}
+    if transform is not None:
+        mapping = {"GeoTransform": " ".join(map(repr, transform.to_gdal()))}
+        if grid.crs_wkt is not None:
+            mapping |= {"crs_wkt": grid.crs_wkt, "spatial_ref": grid.crs_wkt}
+        placed[GRID_MAPPING] = (), np.array(0, np.int32), mapping
+        # A rotated grid has no one x per column, so it keeps the pixel indices.
+        if transform.b == transform.d == 0:
+            x, y = transform.c + transform.a * x, transform.f + transform.e * y
+            x_facts, y_facts = {"axis": "X"}, {"axis": "Y"}
+    return {**placed, "x": (("x",), x, x_facts), "y": (("y",), y, y_facts)}
+
+
 def is_as_written(stamp: Stamp) -> bool:
     """False for a copy saved by xarray, which keeps our attributes but not our layout."""
     return SUMMARY in (stamp.root.get("consolidated_metadata") or {}).get("metadata", {})
@@ -124,7 +126,7 @@ def read_record(location: Location, stamp: Stamp) -> Any:
     if not is_as_written(stamp):
         cure = "Run `hsiscale ingest` on it" if stamp.kind == "cube" else "Use the original"
         raise InputError(f"{location} is a {stamp.kind} that another program saved again. {cure}.")
-    return json.loads(stamp.root["attributes"][_RECORD])
+    return json.loads(stamp.root["attributes"][RECORD])
 
 
 def read_summary(location: Location, name: str) -> NDArray[Any]:

@@ -1,0 +1,119 @@
+"""`areas`: hectares for each crop, parcel and date."""
+
+import itertools
+from collections.abc import Sequence
+
+from hsiscale.analysis.area_rows import Row, is_mapped, parcel_rows, rows_as_csv, whole_rows
+from hsiscale.analysis.estimates import Strata, estimate_rows
+from hsiscale.analysis.mosaic import Mosaic
+from hsiscale.analysis.parcels import Parcels
+from hsiscale.errors import InputError
+from hsiscale.formats.overlay import describe_bounds, grid_bounds
+from hsiscale.formats.tables import listed
+from hsiscale.formats.vectors import read_features
+from hsiscale.location import Location, PathLike
+from hsiscale.progress import log
+from hsiscale.workflows.selection import (
+    Day,
+    Results,
+    Selection,
+    open_parcels,
+    require_georeferenced,
+)
+
+
+def areas(
+    results: Results,
+    parcels: PathLike | None = None,
+    *,
+    parcel_field: str | None = None,
+    include_unfamiliar: bool = False,
+    declared: str | None = None,
+    site: str | None = None,
+    start: Day = None,
+    end: Day = None,
+    reference: PathLike | None = None,
+    reference_field: str = "reference",
+    layer: str | None = None,
+    pixel_size: float | None = None,
+) -> list[Row]:
+    """Rows with `parcel`, `class_id`, `class_name`, `hectares` and more, for each date.
+
+    `results` is a result, a folder of them, a list of either, or an archive. With `start` or
+    `end`, the flights of those days are one mosaic. With `declared`, only the parcels whose map
+    disagrees with that field are given. With `reference` points, hectares are bias-corrected.
+    """
+    selection = Selection.of(results, site, start, end)
+    if reference is not None and parcels is not None:
+        raise InputError("--reference corrects a whole map, not parcels. Leave out --parcels.")
+    outlines = open_parcels(parcels, parcel_field, declared, layer)
+    if reference is not None:
+        mosaic = selection.one_mosaic()
+        require_georeferenced(mosaic, "points cannot be laid over it")
+        points = read_features(Location.of(reference), "points", layer, reference_field)
+        for note in points.notes:
+            log.info("%s", note)
+        field = points.field(reference_field, "--reference-field")
+        return estimate_rows(Strata(mosaic, include_unfamiliar), points, field)
+    mosaics = selection.mosaics(pixel_size)
+    if outlines is None:
+        rows = [row for each in mosaics for row in whole_rows(each, include_unfamiliar)]
+    else:
+        rows = _by_parcel(mosaics, outlines, include_unfamiliar)
+    if unsized := list(dict.fromkeys(row["flight"] for row in rows if row["hectares"] is None)):
+        log.info(
+            "%s has no georeferencing, so its areas are in pixels. "
+            "For hectares, give --pixel-size METRES.",
+            listed(unsized),
+        )
+    if sum(not each.georeferenced for each in mosaics) > 1:
+        log.info("Results with no georeferencing have their own rows, and may overlap.")
+    return rows if declared is None else _disagreeing(rows)
+
+
+def write_table(result: Location, out: Location, parcels: Parcels | None, review: bool) -> None:
+    """The CSV of one result: of the parcels that it reaches, or else of all its ground.
+
+    `review` marks every row, whatever the result itself says.
+    """
+    mosaic = Selection.of(result, None).one_mosaic()
+    rows = []
+    if parcels is not None and mosaic.georeferenced:
+        rows = parcel_rows([mosaic], parcels, only_reached=True)
+    rows = [row | {"review": row["review"] or review} for row in rows or whole_rows(mosaic)]
+    out.write(rows_as_csv(rows).encode("utf-8-sig"))  # without the mark, Excel garbles names
+
+
+def _by_parcel(mosaics: Sequence[Mosaic], parcels: Parcels, include_unfamiliar: bool) -> list[Row]:
+    placed = [each for each in mosaics if each.strips[0].grid.transform is not None]
+    if not placed:
+        require_georeferenced(mosaics[0], f"{parcels.features.location} cannot be laid over it")
+    if unplaced := [each.name for each in mosaics if each not in placed]:
+        log.info("Left out, for want of georeferencing: %s", listed(unplaced))
+    sites = [list(each) for _, each in itertools.groupby(placed, lambda each: each.site)]
+    rows = [
+        row
+        for each in sites
+        for row in parcel_rows(each, parcels, include_unfamiliar, only_reached=len(sites) > 1)
+    ]
+    if not any(map(is_mapped, rows)):
+        strip = placed[0].strips[0]
+        extent = describe_bounds(grid_bounds(strip.grid), strip.grid.crs_wkt)
+        raise InputError(
+            f"No parcel of {parcels.features.location} ({parcels.features.describe_extent()}) lies "
+            f"on the map of {strip.name} ({extent}). "
+            "Check that they are for this site, and their CRS."
+        )
+    if len(sites) > 1 and (missed := len(parcels) - len({row["parcel"] for row in rows})):
+        log.info("Left out %d parcels that lie on no site's map.", missed)
+    return rows
+
+
+def _disagreeing(rows: list[Row]) -> list[Row]:
+    verdicts = list({(r["flight"], r["date"], r["parcel"]): r["agrees"] for r in rows}.values())
+    log.info(
+        "Parcels that disagree with their declared crop: %d. That agree: %d. "
+        "With no map or no declared crop: %d.",
+        *map(verdicts.count, (False, True, None)),
+    )
+    return [row for row in rows if row["agrees"] is False]

@@ -1,0 +1,58 @@
+"""`sample`: reference points to visit, from which `areas` gives error bars."""
+
+import numpy as np
+import shapely
+
+from hsiscale.analysis.estimates import Strata, draw_points
+from hsiscale.analysis.polygons import write_geojson, write_layer
+from hsiscale.errors import InputError
+from hsiscale.formats.overlay import LON_LAT
+from hsiscale.location import Location, PathLike
+from hsiscale.progress import log
+from hsiscale.store.files import check_outputs
+from hsiscale.workflows.selection import Day, Results, Selection, require_georeferenced
+
+MOST_POINTS = 100_000
+
+
+def sample(
+    results: Results,
+    out: PathLike,
+    *,
+    points: int = 300,
+    seed: int = 0,
+    include_unfamiliar: bool = False,
+    site: str | None = None,
+    start: Day = None,
+    end: Day = None,
+    overwrite: bool = False,
+) -> str:
+    """Draw random points within each mapped class, as a GeoPackage or GeoJSON. Returns its path."""
+    target = Location.of(out)
+    if target.suffix not in (".gpkg", ".geojson"):
+        raise InputError(f"Cannot tell what to write as {target}. End it in .gpkg or .geojson.")
+    if points > MOST_POINTS or seed < 0:
+        raise InputError(f"Give --points at most {MOST_POINTS:,}, and --seed 0 or more.")
+    selection = Selection.of(results, site, start, end)
+    check_outputs([target], selection.inputs, overwrite)
+    mosaic = selection.one_mosaic()
+    require_georeferenced(mosaic, "points on it cannot be found in the field")
+    lon, lat, mapped = zip(
+        *draw_points(Strata(mosaic, include_unfamiliar), points, seed), strict=True
+    )
+    columns = {
+        "point": np.arange(1, len(lon) + 1),
+        "reference": np.full(len(lon), "", object),
+        "mapped": np.array(mapped, object),
+    }
+    with target.written_locally() as path:
+        if target.suffix == ".gpkg":
+            write_layer(path, "points", "Point", shapely.points(lon, lat), columns, LON_LAT)
+        else:
+            write_geojson(path, shapely.points(lon, lat), columns)
+    log.info(
+        "Drew %d points. Put the crop that you find at each in its field `reference`, "
+        "and give the file to `hsiscale areas --reference`.",
+        len(lon),
+    )
+    return str(target)
