@@ -6,25 +6,26 @@ import io
 import json
 import os
 import posixpath
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
 import obstore
 from obstore.store import LocalStore, S3Store
 
-from hsiscale.errors import InputError
+from hsiscale.buckets import open_bucket
+from hsiscale.errors import HsiscaleError, InputError
+from hsiscale.storage_faults import explained
 
 _S3 = "s3://"
-
-
-@functools.cache
-def _store(root: str) -> LocalStore | S3Store:
-    """S3's endpoint, region and credentials come from the usual AWS_* variables."""
-    return S3Store(root.removeprefix(_S3)) if root.startswith(_S3) else LocalStore(root)
+# A request costs about as much as this many bytes.
+_READ_AHEAD = 256 << 10
+_open_disk = functools.cache(LocalStore)
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class FileStat:
     size: int
     # Changes whenever the file is written: an ETag, or the inode, time and size.
     version: str
+    # Seconds since 1970. A bucket sets this itself, but on a disk any program can.
+    modified: float = 0
 
 
 @dataclass(frozen=True, order=True)
@@ -45,10 +48,20 @@ class Location:
         if isinstance(path, Location):
             return path
         text = os.fspath(path)
+        # A URL may hold a password or a signature, so no message repeats one.
         if text.startswith(_S3):
-            return cls(_S3 + posixpath.normpath(text.removeprefix(_S3)))
+            bucket, _, key = text.removeprefix(_S3).partition("/")
+            if not re.fullmatch(r"\w[\w.-]*", bucket, re.ASCII):
+                raise InputError(
+                    "An s3:// path has no valid bucket name. Write it as s3://bucket/key, and give "
+                    "credentials and the endpoint in AWS_* variables."
+                )
+            return cls(f"{_S3}{bucket}{posixpath.normpath('/' + key.lstrip('/'))}".rstrip("/"))
         if not text or "://" in text:
-            raise InputError(f"Cannot use the path {text!r}. Give a local path or s3://bucket/key.")
+            shown = re.sub("://.*", "://...", text, flags=re.DOTALL)
+            raise InputError(
+                f"Cannot use the path {shown!r}. Give a local path or s3://bucket/key."
+            )
         # Links stay unresolved, since a linked data file's header lies beside the link.
         return cls(Path(os.path.abspath(Path(text).expanduser())).as_posix())  # noqa: PTH100
 
@@ -93,7 +106,8 @@ class Location:
 
     @property
     def store(self) -> LocalStore | S3Store:
-        return _store(self._root)
+        """For libraries that speak obstore. Use it inside `explained`."""
+        return _open_disk(self._root) if self.is_local else open_bucket(self._root[len(_S3) :])
 
     @property
     def key(self) -> str:
@@ -119,39 +133,46 @@ class Location:
     def is_folder(self) -> bool:
         if self.is_local:
             return self.path.is_dir()
-        return next(self.walk(), None) is not None
+        with explained(self.url):
+            return any(obstore.list(self.store, self.key or None, chunk_size=1)) or not self.key
 
     def exists(self) -> bool:
         return self.is_file() or self.is_folder()
 
     def stat(self) -> FileStat:
-        meta = obstore.head(self.store, self.key)
-        return FileStat(meta["size"], meta["e_tag"] or str(meta["last_modified"]))
+        with explained(self.url):
+            return _stat(obstore.head(self.store, self.key))
 
     def children(self) -> list["Location"]:
         """The files and folders directly inside this folder, sorted. None if it is missing."""
-        if self.is_local:
-            names = [child.name for child in self.path.iterdir()] if self.is_folder() else []
-        else:
-            listing = obstore.list_with_delimiter(self.store, self.key or None)
-            keys = [*listing["common_prefixes"], *(meta["path"] for meta in listing["objects"])]
-            names = [posixpath.basename(key) for key in keys if key != self.key]
+        with explained(self.url):
+            if self.is_local:
+                names = [child.name for child in self.path.iterdir()] if self.is_folder() else []
+            else:
+                listing = obstore.list_with_delimiter(self.store, self.key or None)
+                keys = [*listing["common_prefixes"], *(meta["path"] for meta in listing["objects"])]
+                names = [posixpath.basename(key) for key in keys if key != self.key]
         return [self / name for name in sorted(set(names))]
 
     def walk(self) -> Iterator[tuple[str, FileStat]]:
         """Every file at any depth, as its path from this folder, in no set order."""
-        for page in obstore.list(self.store, self.key or None, chunk_size=1000):
-            for meta in page:
-                if name := meta["path"][len(self.key) :].lstrip("/"):
-                    yield name, FileStat(meta["size"], meta["e_tag"] or str(meta["last_modified"]))
+        with explained(self.url):
+            for page in obstore.list(self.store, self.key or None, chunk_size=1000):
+                for meta in page:
+                    name = meta["path"][len(self.key) :].lstrip("/")
+                    # S3's consoles mark a folder with an empty `name/`, which is listed as `name`.
+                    if name and (meta["size"] or self.is_local or (self / name).is_file()):
+                        yield name, _stat(meta)
 
     def read(self) -> memoryview:
-        return memoryview(obstore.get(self.store, self.key).bytes())
+        with explained(self.url):
+            return memoryview(obstore.get(self.store, self.key).bytes())
 
     def read_ranges(self, starts: Sequence[int], length: int) -> list[memoryview]:
         """`length` bytes from each of `starts`."""
         lengths = [length] * len(starts)
-        parts = obstore.get_ranges(self.store, self.key, starts=starts, lengths=lengths)
+        with explained(self.url):
+            parts = obstore.get_ranges(self.store, self.key, starts=starts, lengths=lengths)
         return [memoryview(part) for part in parts]
 
     def read_json(self) -> Any:
@@ -159,11 +180,28 @@ class Location:
 
     def open(self) -> BinaryIO:
         """A seekable binary file, for libraries that do their own reading."""
-        return self.path.open("rb") if self.is_local else io.BufferedReader(_RemoteFile(self))
+        if self.is_local:
+            return self.path.open("rb")
+        return io.BufferedReader(_RemoteFile(self, self.stat().size), _READ_AHEAD)
+
+    @contextlib.contextmanager
+    def opener(self) -> Iterator[Callable[[], BinaryIO]]:
+        """`open`, for C code that drops exceptions. S3's faults are raised when the block ends."""
+        if self.is_local:
+            yield self.open
+            return
+        faults: list[Exception] = []
+        size = self.stat().size
+        try:
+            yield lambda: io.BufferedReader(_RemoteFile(self, size, faults), _READ_AHEAD)
+        finally:
+            if faults:
+                raise faults[0] from None
 
     def write(self, data: bytes | memoryview) -> None:
         """Replace the file in one step, making its folders: readers never see half of it."""
-        obstore.put(self.store, self.key, data, use_multipart=False)
+        with explained(self.url):
+            obstore.put(self.store, self.key, data, use_multipart=False)
 
     def write_json(self, value: Any) -> None:
         self.write(json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False).encode())
@@ -171,40 +209,73 @@ class Location:
     @contextlib.contextmanager
     def written_locally(self) -> Iterator[Path]:
         """A local path for a library to write, which becomes this file if all goes well."""
-        if self.is_local:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-        beside = self.path.parent if self.is_local else None
-        with tempfile.TemporaryDirectory(prefix=".hsiscale-", dir=beside) as folder:
-            draft = Path(folder, self.name)
-            yield draft
+        with explained(self.url):
             if self.is_local:
-                draft.replace(self.path)
-            else:
-                obstore.put(self.store, self.key, draft)
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+            beside = self.path.parent if self.is_local else None
+            with tempfile.TemporaryDirectory(prefix=".hsiscale-", dir=beside) as folder:
+                draft = Path(folder, self.name)
+                with explained(self.url if self.is_local else folder):
+                    yield draft
+                if self.is_local:
+                    draft.replace(self.path)
+                else:
+                    obstore.put(self.store, self.key, draft)
 
     def copy_to(self, target: "Location") -> None:
-        """Copy one file within a disk or bucket."""
-        obstore.copy(self.store, self.key, target.key)
+        """Copy one file. Within a bucket, its bytes stay on the server."""
+        if target._root != self._root:
+            return target.write(self.read())
+        with explained(self.url):
+            return obstore.copy(self.store, self.key, target.key)
 
     def delete(self) -> None:
         """Remove a file, or a folder with all that it holds. A missing one is no error."""
         if not self.is_local:
-            keys = [(self / name).key for name, _ in self.walk()]
-            obstore.delete(self.store, [*keys, self.key] if self.is_file() else keys)
+            self._delete_from_bucket()
         elif self.path.is_dir() and not self.path.is_symlink():
             shutil.rmtree(self.path)
         else:
             self.path.unlink(missing_ok=True)
 
+    def delete_files(self, names: Iterable[str]) -> None:
+        """Remove files from this folder of a bucket, in few requests."""
+        with explained(self.url):
+            obstore.delete(self.store, [(self / name).key for name in names])
+
+    def _delete_from_bucket(self) -> None:
+        if not self.key:
+            raise ValueError(f"{self} is a whole bucket")
+        names = [f"{self.name}/{name}" for name, _ in self.walk()]
+        # Servers that keep a bucket on a file system would go on listing an emptied folder.
+        folders = {str(each) for name in names for each in PurePosixPath(name).parents[:-1]}
+        self.parent.delete_files(names)
+        for _, level in groupby(sorted({self.name, *folders}, key=_depth, reverse=True), _depth):
+            self.parent.delete_files(level)
+
 
 PathLike = str | os.PathLike[str] | Location
 
 
-class _RemoteFile(io.RawIOBase):
-    """obstore's own reader lacks `readinto`, which h5py and NumPy call."""
+def _stat(meta: Any) -> FileStat:
+    modified = meta["last_modified"]
+    return FileStat(meta["size"], meta["e_tag"] or str(modified), modified.timestamp())
 
-    def __init__(self, location: Location) -> None:
-        self._location, self._size, self._position = location, location.stat().size, 0
+
+def _depth(name: str) -> int:
+    return name.count("/")
+
+
+class _RemoteFile(io.RawIOBase):
+    """obstore's own reader lacks `readinto`, which h5py and NumPy call.
+
+    Given a list of `faults`, it adds a fault to it and reads as ended, in place of raising.
+    """
+
+    def __init__(
+        self, location: Location, size: int, faults: list[Exception] | None = None
+    ) -> None:
+        self._location, self._size, self._faults, self._position = location, size, faults, 0
 
     def readable(self) -> bool:
         return True
@@ -218,13 +289,19 @@ class _RemoteFile(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         length = min(len(buffer), self._size - self._position)
-        if length <= 0:
+        if length <= 0 or self._faults:
             return 0
-        buffer[:length] = self._location.read_ranges([self._position], length)[0]
-        self._position += length
-        return length
+        try:
+            part = self._location.read_ranges([self._position], length)[0]
+        except (HsiscaleError, OSError) as fault:
+            if self._faults is None:
+                raise
+            self._faults.append(fault)
+            return 0
+        buffer[: len(part)] = part
+        self._position += len(part)
+        return len(part)
 
     def readall(self) -> bytes:
         buffer = bytearray(max(self._size - self._position, 0))
-        self.readinto(buffer)
-        return bytes(buffer)
+        return bytes(buffer[: self.readinto(buffer)])

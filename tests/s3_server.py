@@ -6,6 +6,7 @@ import http.server
 import json
 import os
 import shutil
+import socketserver
 import subprocess
 import tempfile
 import threading
@@ -16,6 +17,7 @@ import obstore
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
+from hsiscale.location import Location
 from tests.ray_head import end_with_children, free_ports
 
 BUCKET = "fields"
@@ -43,10 +45,10 @@ def aws_environment(endpoint):
 
 
 @contextlib.contextmanager
-def s3_server(address="127.0.0.1"):
-    """Serve one empty bucket at `address`, and yield the endpoint."""
+def s3_server():
+    """Serve one empty bucket on loopback, and yield the endpoint."""
     ports = free_ports(len(_PORTS))
-    endpoint = f"http://{address}:{ports[0]}"
+    endpoint = f"http://127.0.0.1:{ports[0]}"
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
         credentials = [{"accessKey": KEY, "secretKey": SECRET}]
         user = {"name": "tests", "credentials": credentials, "actions": ["Admin"]}
@@ -54,7 +56,7 @@ def s3_server(address="127.0.0.1"):
         options = (
             f"server -dir={folder} -ip=127.0.0.1 -master.telemetry=false -master.peers=none "
             "-master.volumeSizeLimitMB=1024 -volume.max=64 -volume.minFreeSpace=100MiB -s3 "
-            f"-s3.ip.bind={address} -s3.config={folder}/s3.json -s3.port.iceberg=0 -s3.iam=false "
+            f"-s3.config={folder}/s3.json -s3.port.iceberg=0 -s3.iam=false "
             f"-s3.localSocket={folder}/s3.sock -filer.localSocket={folder}/filer.sock"
         )
         command = [find_weed(), *options.split(), *map("{}={}".format, _PORTS, ports)]
@@ -90,36 +92,59 @@ def _made_bucket(endpoint, filer_port):
     return True
 
 
+def files_at(url):
+    folder = Location.of(url)
+    return {name: bytes((folder / name).read()) for name, _ in folder.walk()}
+
+
+def upload(folder, url):
+    target = Location.of(url)
+    for name, data in files_at(folder).items():
+        (target / name).write(data)
+    return target
+
+
+def download(url, folder):
+    return upload(url, folder).path
+
+
 class Link(http.server.ThreadingHTTPServer):
     """Passes requests on to the server, and lists them in `requests` as (method, path).
 
     `fault(method, path)` gives None, an HTTP status to answer with, "drop" to close the connection,
-    or "drop answer" to close it after the server has acted.
+    or "drop answer" to close it after the server has acted. `watch(client, method, path)` is told
+    of each request first, and may hold it up.
     """
 
     request_queue_size = 128
 
-    def __init__(self, endpoint):
-        super().__init__(("127.0.0.1", 0), _Relay)
+    def __init__(self, endpoint, address="127.0.0.1"):
+        super().__init__((address, 0), _Relay)
         self.upstream = endpoint.removeprefix("http://")
-        self.endpoint = f"http://127.0.0.1:{self.server_port}"
+        self.endpoint = f"http://{address}:{self.server_port}"
         self.requests = []
+        self.watch = lambda client, method, path: None
         self.restore()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def server_bind(self):
+        """HTTPServer's own would look the address up in DNS."""
+        socketserver.TCPServer.server_bind(self)
+        self.server_port = self.server_address[1]
 
     def restore(self):
         self.fault = lambda method, path: None
 
-    def cut(self, after=0, when=lambda method, path: True):
+    def cut(self, after=0, when=lambda method, path: True, fault="drop"):
         """Begin an outage at a request that `when` accepts, once `after` such have passed."""
         matches = []
 
-        def fault(method, path):
+        def answer(method, path):
             if when(method, path):
                 matches.append(path)
-            return "drop" if len(matches) > after else None
+            return fault if len(matches) > after else None
 
-        self.fault = fault
+        self.fault = answer
 
     def handle_error(self, request, client_address):
         """Clients that are killed or give up are expected."""
@@ -132,6 +157,7 @@ class _Relay(http.server.BaseHTTPRequestHandler):
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append((self.command, self.path))
+        self.server.watch(self.client_address[0], self.command, self.path)
         fault = self.server.fault(self.command, self.path)
         if isinstance(fault, int):
             return self.answer(fault, [("Content-Length", "0")], b"")

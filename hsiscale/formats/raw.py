@@ -16,6 +16,7 @@ from hsiscale.errors import InputError
 from hsiscale.formats import limits
 from hsiscale.grid import Window
 from hsiscale.location import Location
+from hsiscale.storage_faults import explained
 
 _BATCH_BYTES = 8 << 20
 
@@ -41,7 +42,8 @@ def reading(location: Location, kind: str, *failures: type[Exception]) -> Iterat
     """Turn the ways in which a library fails on a damaged file into an `InputError`."""
     expected: tuple[type[Exception], ...] = (OSError, *failures)
     try:
-        yield
+        with explained(location.url):  # a passing fault says nothing about the file
+            yield
     except InputError:
         raise
     except PermissionError as error:

@@ -15,7 +15,6 @@ from xml.etree import ElementTree
 import numpy as np
 import zarr
 from numpy.typing import NDArray
-from obstore.exceptions import BaseError
 from zarr.storage import LocalStore, ObjectStore
 
 from hsiscale.errors import InputError
@@ -35,7 +34,6 @@ _FAILURES = (
     EOFError,
     zlib.error,
     struct.error,
-    BaseError,
 )
 # Warning filters belong to the whole process, so threads take turns at changing them.
 _OPENING = threading.Lock()

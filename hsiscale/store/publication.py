@@ -6,25 +6,21 @@ killed leaves its draft for the same command to continue, and no other command u
 """
 
 import contextlib
-import errno
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import groupby
 from types import TracebackType
 from typing import Self, TypeVar
 
-import filelock
-
-from hsiscale.errors import HsiscaleError, InputError
+from hsiscale.errors import InputError, PlacementError, StorageError
 from hsiscale.location import Location
+from hsiscale.storage_faults import explained
 from hsiscale.store.stamp import ROOT_FILES, Kind, read_stamp, work_folder
+from hsiscale.store.work_folder import WorkFolder, contents
 
 T = TypeVar("T")
-_LOCK = "hsiscale.lock"
 _SWAPPING = "swapping"
-_OUR_WORK = re.compile(rf"{re.escape(_LOCK)}|draft-[0-9a-f]+")
-_DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 _PARALLEL_COPIES = 32
 
 
@@ -55,9 +51,11 @@ class Publication:
         self, out: Location, kind: Kind, *, inputs: Sequence[Location], overwrite: bool
     ) -> None:
         self.out, self._kind, self._overwrite = out.resolved(), kind, overwrite
+        if not self.out.key:
+            raise InputError(f"{out} is a whole bucket or disk. Name a folder in it as the output.")
         refuse_overlap(self.out, inputs)
         refuse_overlap(work_folder(self.out), inputs)
-        self._work = _WorkFolder(self.out)
+        self._work = WorkFolder(self.out)
         self._draft: Draft | None = None
         # What a killed run left is settled by `begin`.
         if not self._work.left_by_a_run:
@@ -70,7 +68,7 @@ class Publication:
             if (folder / _SWAPPING).is_file():
                 if read_stamp(folder / "store") is not None:
                     self._swap(folder)
-                folder.delete()
+                _discard(folder)
         stamp = read_stamp(self.out)
         finished = self._work.left_by_a_run and stamp and stamp.fingerprint == fingerprint
         if not finished or self._overwrite:
@@ -86,9 +84,11 @@ class Publication:
         assert self._draft is not None
         folder, self._draft = self._draft.folder, None  # finished work outlasts a refusal
         self._refuse_occupied(self._overwrite)
-        (folder / _SWAPPING).write(b"")
+        self._work.check()
+        (folder / _SWAPPING).write_json([each.name for each in contents(self.out)])
         self._swap(folder)
-        folder.delete()
+        self._work.check()
+        _discard(folder)
 
     def __enter__(self) -> Self:
         return self
@@ -96,12 +96,21 @@ class Publication:
     def __exit__(
         self, _: type[BaseException] | None, error: BaseException | None, __: TracebackType | None
     ) -> None:
-        if isinstance(error, InputError) and self._draft is not None:
-            self._draft.folder.delete()
-        self._work.unlock()
+        try:
+            if isinstance(error, Exception) and not isinstance(error, StorageError):
+                self._after_failure(error)
+        finally:
+            self._work.unlock(error)
+
+    def _after_failure(self, error: Exception) -> None:
+        if self._draft is not None:
+            self._work.check()  # a run that took over explains any file that went missing
+            earlier_work = isinstance(error, PlacementError) and self._work.left_by_a_run
+            if isinstance(error, InputError) and not earlier_work:
+                self._draft.folder.delete()
 
     def _refuse_occupied(self, overwrite: bool) -> None:
-        present = {each.name for each in _contents(self.out)}
+        present = {each.name for each in contents(self.out)}
         if not present and not self.out.is_file():
             return
         stamp = read_stamp(self.out)
@@ -114,7 +123,10 @@ class Publication:
             raise InputError(
                 f"{self.out} already exists. Choose another output, or replace it with --overwrite."
             )
-        if added := sorted(present - {*stamp.entries, *ROOT_FILES}):
+        self._refuse_added(present - set(stamp.entries))
+
+    def _refuse_added(self, names: set[str]) -> None:
+        if added := sorted(names - set(ROOT_FILES)):
             raise InputError(
                 f"{self.out} holds {added[0]}, which hsiscale didn't write, so --overwrite won't "
                 "replace it. Move that out, or choose another output."
@@ -122,87 +134,46 @@ class Publication:
 
     def _swap(self, folder: Location) -> None:
         """Every step can be done twice, so a rerun completes a swap that was cut short."""
-        new = folder / "store"
-        if self.out.is_local:
+        if not self.out.is_local:
+            self._swap_by_copying(folder)
+            return
+        with explained(self.out.url):
             if self.out.exists():
                 # Since a swap was cut short, something else may have taken the place.
                 self._refuse_occupied(overwrite=True)
                 (folder / "replaced").delete()
                 self.out.path.rename((folder / "replaced").path)
-            new.path.rename(self.out.path)
-            return
-        # A bucket has no rename. The root files go first and come back last, the outermost of
-        # them at the two ends.
-        old_roots = [name for name, _ in self.out.walk() if _is_root(name)]
-        for name in sorted(old_roots, key=_depth):
+            (folder / "store").path.rename(self.out.path)
+
+    def _swap_by_copying(self, folder: Location) -> None:
+        """A bucket has no rename. Root files go first and come back last, outermost at the ends.
+
+        No file of the new store is ever deleted, so two runs that both get here do no harm.
+        """
+        new = folder / "store"
+        names, old = ({name for name, _ in each.walk()} for each in (new, self.out))
+        replaced = (folder / _SWAPPING).read_json()
+        self._refuse_added(
+            {each.name for each in contents(self.out)} - {*replaced, *map(_top, names)}
+        )
+        self._work.check()  # so nobody was deleting the draft while it was listed
+        roots = sorted(filter(_is_root, names), key=_depth)
+        if not _same_bytes(self.out / roots[0], new / roots[0]):
+            for _, level in groupby(sorted(filter(_is_root, old), key=_depth), _depth):
+                self.out.delete_files(level)
+        for name in set(map(_top, old)) - set(map(_top, names)):
             (self.out / name).delete()
-        self.out.delete()
-        names = [name for name, _ in new.walk()]
+        self.out.delete_files(old - names)
+        steps = [names - set(roots), *(list(each) for _, each in groupby(roots[::-1], _depth))]
         with ThreadPoolExecutor(_PARALLEL_COPIES) as pool:
-            plain = (name for name in names if not _is_root(name))
-            list(pool.map(lambda name: (new / name).copy_to(self.out / name), plain))
-        for name in sorted(filter(_is_root, names), key=_depth, reverse=True):
-            (new / name).copy_to(self.out / name)
-        (folder / _SWAPPING).delete()
-
-
-class _WorkFolder:
-    """`OUT.partial`. Its lock only saves work: it frees itself on a kill, and S3 has none."""
-
-    def __init__(self, out: Location) -> None:
-        self._out, self.location = out, work_folder(out)
-        self._lock: filelock.BaseFileLock | None = None
-        self._made_parents: list[Location] = []
-        names = [each.name for each in _contents(self.location)]
-        if self.location.is_file() or not all(map(_OUR_WORK.fullmatch, names)):
-            raise InputError(
-                f"{self.location} is where {out.name} would be built, but it holds files that "
-                "hsiscale didn't write. Move it, or choose another output."
-            )
-        self.left_by_a_run = bool(names)
-
-    def drafts(self) -> list[Location]:
-        return [each for each in _contents(self.location) if each.name != _LOCK]
-
-    def lock(self) -> None:
-        if not self.location.is_local:
-            return
-        parent = self.location.parent
-        while not parent.exists():
-            self._made_parents.append(parent)
-            parent = parent.parent
-        try:
-            self.location.path.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock((self.location / _LOCK).path, blocking=False)
-            lock.acquire()
-        except filelock.Timeout:
-            raise HsiscaleError(f"Another run is writing {self._out}. Wait for it.") from None
-        except OSError as error:
-            if error.errno == errno.ENOSPC:
-                raise
-            raise InputError(
-                f"Cannot write {self._out}: {error.strerror}. Choose another output."
-            ) from None
-        self._lock = lock
-
-    def unlock(self) -> None:
-        """Also removes the folder if it holds no draft, and the parents that were made for it."""
-        if self._lock is None:
-            return
-        self._lock.release()
-        self._lock = None
-        if not self.drafts():
-            with contextlib.suppress(OSError):  # the next run may have moved in already
-                for name in (_LOCK, *_DESKTOP_LITTER):
-                    (self.location / name).delete()
-                for folder in (self.location, *self._made_parents):
-                    folder.path.rmdir()
+            for step in steps:
+                list(pool.map(lambda name: (new / name).copy_to(self.out / name), step))
 
 
 @contextlib.contextmanager
 def exclusive(store: Location) -> Iterator[None]:
     """Keep other runs from writing a store that is changed in place."""
-    claim = _WorkFolder(store.resolved())
+    claim = WorkFolder(store.resolved())
     claim.lock()
     try:
         yield
@@ -230,8 +201,18 @@ def refuse_overlap(out: Location, inputs: Iterable[Location]) -> None:
             )
 
 
-def _contents(folder: Location) -> list[Location]:
-    return [each for each in folder.children() if each.name not in _DESKTOP_LITTER]
+def _discard(draft: Location) -> None:
+    """Without its mark, a draft that is half deleted is never swapped in."""
+    (draft / _SWAPPING).delete()
+    draft.delete()
+
+
+def _top(name: str) -> str:
+    return name.partition("/")[0]
+
+
+def _same_bytes(one: Location, other: Location) -> bool:
+    return one.is_file() and one.read() == other.read()
 
 
 def _is_root(name: str) -> bool:

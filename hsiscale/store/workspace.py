@@ -9,6 +9,7 @@ from typing import Any
 import psutil
 import safetensors.numpy
 
+from hsiscale.errors import StorageError
 from hsiscale.location import Location
 from hsiscale.store.chunks import Written, checksum
 from hsiscale.training.checkpoint import Checkpoint
@@ -69,6 +70,6 @@ class FolderJournal:
     def progress(self) -> dict[str, Any] | None:
         try:
             progress: dict[str, Any] = (self.folder / "progress.json").read_json()
-        except (FileNotFoundError, ValueError):
+        except (FileNotFoundError, ValueError, StorageError):
             return None
         return progress

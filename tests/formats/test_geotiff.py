@@ -8,7 +8,7 @@ from PIL import Image
 from pyproj import CRS
 from rasterio.control import GroundControlPoint
 
-from hsiscale.formats import geotiff, limits
+from hsiscale.formats import limits
 from hsiscale.formats.chunked import StagedReader
 from hsiscale.formats.sources import open_raster
 from hsiscale.grid import Tiling
@@ -91,18 +91,6 @@ def test_an_aux_file_fills_gaps_unless_it_is_stale(tmp_path, epsg, nodata, name)
     )
     scene = open_raster(Location.of(path))
     assert (scene.bands.nodata, scene.categories[1]) == (nodata, (name, "#ff0000"))
-
-
-def test_reading_through_an_open_file_as_on_s3(tmp_path):
-    class Remote(Location):
-        is_local = False
-
-        def open(self):
-            return (tmp_path / self.name).open("rb")
-
-    scene = opened(write_tiff(tmp_path / "a.tif", compress="lzw"))
-    read = geotiff.TiffReader(Remote("s3://bucket/a.tif"), tuple(range(1, 8)), None, False, None)
-    assert np.array_equal(read(scene.grid.window), random_cube())
 
 
 @pytest.mark.parametrize("share", [0.001, 0.05, 0.7, 0.999])
