@@ -19,6 +19,7 @@ COLUMNS = (
     "site", "flight", "date", "date_guessed", "parcel", "class_id", "class_name", "hectares",
     "pixels", "share", "confidence", "review",
 )  # fmt: skip
+_HEADING = COLUMNS[:4]
 PARCEL_COLUMNS = ("parcel_hectares", "main_crop", "main_share", "parcel_confidence")
 # A share of a parcel this small, in or out of the flight, is the rounding of its coordinates.
 _SLIVER = 5e-4
@@ -67,6 +68,10 @@ def is_mapped(row: Row) -> bool:
     return row["class_id"] is not None or row["class_name"] == UNFAMILIAR
 
 
+def flight_of(row: Row) -> tuple[Any, ...]:
+    return tuple(row[key] for key in _HEADING)
+
+
 def rows_as_csv(rows: Sequence[Row]) -> str:
     columns = list(rows[0]) if rows else COLUMNS
     return write_csv(({**row, "review": "review" * row["review"]} for row in rows), columns)
@@ -82,7 +87,7 @@ def find_class(classes: ClassTable, value: str | int) -> CropClass | None:
 def heading(mosaic: Mosaic) -> Row:
     """The columns that all of a mosaic's rows share."""
     facts = mosaic.site, mosaic.name, mosaic.date, mosaic.date_guessed
-    return dict(zip(COLUMNS, facts, strict=False))
+    return dict(zip(_HEADING, facts, strict=True))
 
 
 class _Rows:
@@ -146,7 +151,7 @@ class _Rows:
         share = round(amount.area / total, 6) if total else 1.0
         sizes = self._hectares(amount.area), amount.pixels, share
         values = parcel, class_id, name, *sizes, _confidence(amount), review
-        return heading(self._mosaic) | dict(zip(COLUMNS[-len(values) :], values, strict=True))
+        return heading(self._mosaic) | dict(zip(COLUMNS[len(_HEADING) :], values, strict=True))
 
     def _hectares(self, area: float) -> float | None:
         return float(f"{area / M2_PER_HECTARE:.10g}") if self._sized else None

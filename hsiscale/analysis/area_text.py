@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hsiscale.analysis.area_rows import Row
+from hsiscale.analysis.area_rows import Row, flight_of
 from hsiscale.formats.tables import tidy
 
 _NUMBERS = {"id", "hectares", "± 95%", "mapped", "points", "pixels", "share", "confidence"}
@@ -27,11 +27,11 @@ def describe_rows(rows: Sequence[Row]) -> str:
     if not rows:
         return "Nothing to list."
     largest = max(row["hectares"] or 0 for row in rows)
-    flights = {(row["site"], row["date"], row["date_guessed"], row["flight"]) for row in rows}
-    by_flight = len({each[:3] for each in flights}) < len(flights)
+    flights = set(map(flight_of, rows))
+    by_flight = len({(r["site"], r["date"], r["date_guessed"]) for r in rows}) < len(flights)
     table, last = [], None
     for row in rows:
-        first, last = last != (here := (row["flight"], row["date"], row["parcel"])), here
+        first, last = last != (here := (flight_of(row), row["parcel"])), here
         main = row.get("main_crop") and f"{row['main_crop']} {percent(row['main_share'])}"
         cells = {
             "site": row["site"],

@@ -74,14 +74,17 @@ def write_geotiffs(mosaic: Mosaic, out: Location) -> None:
 
 
 @contextlib.contextmanager
-def scratch_rasters(mosaic: Mosaic, bands: Sequence[Band]) -> Iterator[list[Path]]:
-    """Each band as a temporary tiled GeoTIFF, for GDAL to stream from."""
+def scratch_rasters(mosaic: Mosaic, bands: Sequence[Band], halo: int = 0) -> Iterator[list[Path]]:
+    """Each band as a temporary tiled GeoTIFF, for GDAL to stream from.
+
+    A band's `values` sees `halo` pixels around each tile.
+    """
     layout = mosaic.on(mosaic.grid)
     windows = filter(layout.covers, Tiling(mosaic.grid.window, TILE))
 
     def layers(window: Any) -> tuple[Any, list[NDArray[Any]]]:
-        cells = layout.read(window)
-        return window, [band.values(cells) for band in bands]
+        cells, core = layout.read(window.grown(halo)), window.within(window.grown(halo))
+        return window, [band.values(cells)[core] for band in bands]
 
     with (
         tempfile.TemporaryDirectory(prefix="hsiscale-") as folder,

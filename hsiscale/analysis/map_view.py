@@ -13,8 +13,8 @@ from hsiscale.analysis.regridding import Regridded, north_up, scaled
 from hsiscale.grid import Grid, Window
 from hsiscale.store.result import Result
 
-_HATCH_PERIOD, _HATCH_WIDTH = 8, 2
-HATCH_COLOR = (30, 30, 30)
+# The greys of the hatching's first lines, dark then light so that it shows on any colour.
+_HATCH, _HATCH_PERIOD = (30, 30, 255), 10
 
 
 def view_grid(grid: Grid, longest: int) -> Grid:
@@ -56,9 +56,10 @@ class MapView:
         """RGBA, with unfamiliar ground hatched."""
         colors = [(0, 0, 0, 0), *((*each.rgb, 255) for each in self.mosaic.classes)]
         image = np.array(colors, np.uint8)[number_of(self.cells)]
-        rows, cols = np.indices(self.grid.shape, sparse=True)
-        stripes = (rows + cols) % _HATCH_PERIOD < _HATCH_WIDTH
-        image[is_unfamiliar(self.cells) & stripes, :3] = HATCH_COLOR
+        rows, cols = np.nonzero(is_unfamiliar(self.cells))
+        for line, grey in enumerate(_HATCH):
+            on_line = (rows + cols) % _HATCH_PERIOD == line
+            image[rows[on_line], cols[on_line], :3] = grey
         return image
 
     def confidence(self) -> NDArray[np.uint8]:

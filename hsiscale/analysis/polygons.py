@@ -19,14 +19,14 @@ from hsiscale.analysis.area_rows import UNFAMILIAR
 from hsiscale.analysis.estimates import Strata
 from hsiscale.analysis.geotiff import Band, scratch_rasters
 from hsiscale.analysis.ground import M2_PER_HECTARE, PixelAreas
-from hsiscale.analysis.mosaic import Mosaic, Strip, number_of
+from hsiscale.analysis.mosaic import Mosaic, Strip
 from hsiscale.analysis.regridding import transform_of
 from hsiscale.analysis.tally import Amount, tally_zones
 from hsiscale.location import Location
 from hsiscale.store.files import SIGNATURE
 
-# The smallest polygon that is kept, unless the user names an area.
-USUAL_LEAST_PIXELS = 50
+# A patch of fewer pixels is a speck, unless the user's minimum is lower.
+_SPECK_PIXELS = 50
 _POLYGONS_AT_ONCE = 5000
 _COLUMNS = {
     "class_id": np.int64, "class_name": object, "hectares": float, "confidence": float,
@@ -37,22 +37,24 @@ _COLUMNS = {
 def write_polygons(
     mosaic: Mosaic, out: Location, min_hectares: float | None, include_unfamiliar: bool
 ) -> int:
-    """Patches below the minimum join their largest neighbour. Returns how many are written."""
+    """Specks join their largest neighbour, and other patches below the minimum are left out.
+
+    Returns how many polygons are written.
+    """
     grid, strata = mosaic.grid, Strata(mosaic, include_unfamiliar)
     areas = PixelAreas(grid)
-    least = USUAL_LEAST_PIXELS
+    least = _SPECK_PIXELS
     if min_hectares is not None:
         pixel = float(areas.at(grid.height / 2, grid.width / 2)) / M2_PER_HECTARE
         least = math.ceil(min(min_hectares / pixel, grid.window.pixels + 1) - 1e-6)
-    bands = [
-        Band("strata", "uint16", 0, strata.of),
-        Band("mapped", "uint8", 0, lambda cells: (number_of(cells) > 0).view(np.uint8)),
-    ]
+    speck = min(least, _SPECK_PIXELS)
+    band = Band("strata", "uint16", 0, lambda cells: _sieved(strata.of(cells), speck))
     on_one_grid = Mosaic([Strip(mosaic.name, grid, mosaic.on(grid).read)], mosaic.classes)
     written = 0
-    with scratch_rasters(mosaic, bands) as paths, out.written_locally() as draft:
+    # A patch that crosses the whole halo is no speck, so tiles agree on what is one.
+    with scratch_rasters(mosaic, [band], halo=speck) as (raster,), out.written_locally() as draft:
         _append(draft, mosaic, np.array([], object), [])
-        patches = _patches(*paths, least=least)
+        patches = _patches(raster, least)
         while batch := list(itertools.islice(patches, _POLYGONS_AT_ONCE)):
             polygons = np.array([polygon for polygon, _ in batch])
             rows = list(_attributes(strata, on_one_grid, polygons, [each for _, each in batch]))
@@ -64,20 +66,19 @@ def write_polygons(
     return written
 
 
-def _patches(strata: Path, mapped: Path, least: int) -> Iterator[tuple[shapely.Polygon, int]]:
-    """Polygons in pixel coordinates. GDAL reads the rasters line by line, so there are no seams."""
-    with rasterio.open(strata, "r+", driver="GTiff") as values, rasterio.open(mapped) as mask:
-        band, valid = rasterio.band(values, 1), rasterio.band(mask, 1)
-        if least > 1:
-            size = min(least, values.width * values.height - 1, 2**31 - 1)
-            rasterio.features.sieve(band, max(size, 1), out=band, mask=valid)
-        to_pixels = ~values.transform
-        for shape, stratum in rasterio.features.shapes(band, valid):
+def _sieved(strata: NDArray[np.uint16], speck: int) -> NDArray[np.uint16]:
+    return rasterio.features.sieve(strata, speck, mask=strata > 0) if speck > 1 else strata
+
+
+def _patches(raster: Path, least: int) -> Iterator[tuple[shapely.Polygon, int]]:
+    """Polygons in pixel coordinates. GDAL reads the raster line by line, so there are no seams."""
+    with rasterio.open(raster, driver="GTiff") as strata:
+        to_pixels = ~strata.transform
+        for shape, stratum in rasterio.features.shapes(rasterio.band(strata, 1)):
             rings = (
                 np.transpose(to_pixels @ np.transpose(r)).round() for r in shape["coordinates"]
             )
-            polygon = shapely.Polygon(next(rings), list(rings))
-            if polygon.area >= least:  # an island in no data has no neighbour to join
+            if stratum and (polygon := shapely.Polygon(next(rings), list(rings))).area >= least:
                 yield polygon, int(stratum)
 
 

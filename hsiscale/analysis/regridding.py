@@ -2,6 +2,7 @@
 
 import functools
 import math
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,6 +26,8 @@ MOST_PIXELS = 10**11
 # In pixels: what rounding may do to an edge that should lie on another.
 _SLACK = 1e-3
 _POINTS_PER_SIDE = 8
+# rasterio hides a warning of its own while it warps, in a way that two threads undo.
+_ONE_WARP = threading.Lock()
 
 
 @functools.lru_cache(maxsize=64)
@@ -107,13 +110,18 @@ def common_grid(
     if crs_wkt or resolution or (rotated and not all(_same_lattice(g, base) for g in grids)):
         base = north_up(base, crs_wkt, resolution)
     outlines = [outline(grid, base) for grid in grids]
-    whole = window_around(shapely.total_bounds(outlines))
-    if whole.pixels > MOST_PIXELS or shapely.is_empty(outlines).any():
+    if shapely.is_empty(outlines).any():
+        raise InputError("The flights lie too far apart for one map. Choose fewer of them.")
+    return base.part(window_around(shapely.total_bounds(outlines)))
+
+
+def refuse_vast(grid: Grid, cure: str) -> Grid:
+    if grid.window.pixels > MOST_PIXELS:
         raise InputError(
-            f"The flights lie too far apart for one grid of at most {MOST_PIXELS:,} pixels. "
-            "Choose fewer of them."
+            f"The flights lie too far apart: one grid for them has {grid.height:,} × "
+            f"{grid.width:,} pixels, and the limit is {MOST_PIXELS:,}. {cure}"
         )
-    return base.part(whole)
+    return grid
 
 
 def _aligned(source: Grid, target: Grid) -> Affine | None:
@@ -176,8 +184,9 @@ class Regridded:
         part, values = self._target.part(window), np.zeros(window.shape, np.uint32)
         held = window_around(outline(part, self._source).bounds).grown(1) & self._source.window
         if held.pixels:
-            source = _geobox(self._source.part(held))
-            rio_reproject(self._read(held), values, source, _geobox(part), "nearest")
+            source, place = self._read(held), _geobox(self._source.part(held))
+            with _ONE_WARP:
+                rio_reproject(source, values, place, _geobox(part), "nearest")
         return values
 
 

@@ -1,4 +1,4 @@
-"""Take a real scene, Indian Pines, from ingest to a crop map."""
+"""Take a real scene, Indian Pines, from ingest to a crop map and a report."""
 
 from argparse import ArgumentParser
 from typing import Any
@@ -26,5 +26,5 @@ def run(**arguments: Any) -> None:
 
     outcome = hsiscale.demo(**arguments)
     print(f"\nOn {outcome.validation['split']}:\n{headline(outcome.validation)}")
-    print(f"\nPicture: {outcome.picture}")
+    print(f"\nPicture: {outcome.picture}\nReport:  {outcome.report}")
     print(f"\nQuery the result in Python:\n\n{_QUERY.format(path=outcome.result)}")

@@ -3,7 +3,14 @@
 import itertools
 from collections.abc import Sequence
 
-from hsiscale.analysis.area_rows import Row, is_mapped, parcel_rows, rows_as_csv, whole_rows
+from hsiscale.analysis.area_rows import (
+    Row,
+    flight_of,
+    is_mapped,
+    parcel_rows,
+    rows_as_csv,
+    whole_rows,
+)
 from hsiscale.analysis.estimates import Strata, estimate_rows
 from hsiscale.analysis.mosaic import Mosaic
 from hsiscale.analysis.parcels import Parcels
@@ -110,7 +117,7 @@ def _by_parcel(mosaics: Sequence[Mosaic], parcels: Parcels, include_unfamiliar: 
 
 
 def _disagreeing(rows: list[Row]) -> list[Row]:
-    verdicts = list({(r["flight"], r["date"], r["parcel"]): r["agrees"] for r in rows}.values())
+    verdicts = list({(flight_of(r), r["parcel"]): r["agrees"] for r in rows}.values())
     log.info(
         "Parcels that disagree with their declared crop: %d. That agree: %d. "
         "With no map or no declared crop: %d.",

@@ -14,10 +14,10 @@ from hsiscale.store.model import read_card
 from hsiscale.store.result import Result
 from hsiscale.workflows import demo_scene
 from hsiscale.workflows.ingest import ingest
+from hsiscale.workflows.report import write_report
 from hsiscale.workflows.segment import segment
 from hsiscale.workflows.train import train
 
-_STEPS = 1000
 _MARKER = "README.txt"
 _MARKER_TEXT = f"Made by `hsiscale demo`, which replaces it when run again.\n{demo_scene.CREDIT}\n"
 
@@ -26,6 +26,7 @@ _MARKER_TEXT = f"Made by `hsiscale demo`, which replaces it when run again.\n{de
 class DemoOutcome:
     result: str
     picture: str
+    report: str
     validation: dict[str, Any]
 
 
@@ -37,7 +38,7 @@ def demo(
     device: str = "auto",
     overwrite: bool = False,
 ) -> DemoOutcome:
-    """Ingest Indian Pines, train on it and map it, all in `folder`."""
+    """Ingest Indian Pines, train on it, map it and report on it, all in `folder`."""
     out, placement = Location.of(folder), Placement(engine, workers, device)
     _claim(out)
     log.info("%s", demo_scene.CREDIT)
@@ -48,14 +49,15 @@ def demo(
         log.info("\n1/3 Ingest")
         ingest(demo_scene.NAME, cube, **each)
         log.info("\n2/3 Train")
-        train(cube, model, settings={"steps": _STEPS}, **each)
+        train(cube, model, **each)
         log.info("\n3/3 Segment")
         segment(cube, model, result, **each)
     with (out / "map.png").written_locally() as path:
         _draw(Cube.open(cube), Result.open(result), path)
-    return DemoOutcome(
-        str(result), str(out / "map.png"), read_card(model)["training"]["validation"]
-    )
+    page = out / "report.html"
+    write_report(result, page, None, "Indian Pines", credit=demo_scene.CREDIT)
+    validation = read_card(model)["training"]["validation"]
+    return DemoOutcome(str(result), str(out / "map.png"), str(page), validation)
 
 
 def _claim(out: Location) -> None:

@@ -2,6 +2,7 @@
 
 from hsiscale.analysis.geotiff import geotiff_files, write_geotiffs
 from hsiscale.analysis.ground import PixelAreas
+from hsiscale.analysis.regridding import refuse_vast
 from hsiscale.errors import InputError
 from hsiscale.location import Location, PathLike
 from hsiscale.progress import log
@@ -33,6 +34,7 @@ def export(
     selection = Selection.of(results, site, start, end)
     check_outputs([target] if as_polygons else geotiff_files(target), selection.inputs, overwrite)
     mosaic = selection.one_mosaic()
+    refuse_vast(mosaic.grid, "Export them one at a time.")
     if min_area and not PixelAreas(mosaic.grid).known:
         raise InputError(f"{mosaic.name} has no pixel size, so no hectares. Leave out --min-area.")
     if not mosaic.georeferenced:

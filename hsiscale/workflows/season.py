@@ -8,7 +8,7 @@ from pyproj import CRS
 from pyproj.exceptions import CRSError
 
 from hsiscale.analysis.flights import open_mosaics
-from hsiscale.analysis.regridding import common_grid
+from hsiscale.analysis.regridding import common_grid, refuse_vast
 from hsiscale.analysis.season import season_dataset
 from hsiscale.errors import InputError
 from hsiscale.formats.tables import listed
@@ -45,4 +45,5 @@ def open_season(
     if unplaced := [each.name for each in mosaics if not each.georeferenced]:
         log.info("Left out, for want of georeferencing: %s", listed(unplaced))
     grids = [strip.grid for each in placed for strip in each.strips]
-    return season_dataset(placed, common_grid(grids, crs_wkt, resolution))
+    grid = common_grid(grids, crs_wkt, resolution)
+    return season_dataset(placed, refuse_vast(grid, "Choose fewer, or a coarser `resolution`."))

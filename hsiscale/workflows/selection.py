@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date
 from typing import Self
 
 from hsiscale.analysis.flights import Flight, as_periods, between, find_flights, open_mosaics
 from hsiscale.analysis.mosaic import Mosaic
 from hsiscale.analysis.parcels import Parcels, read_parcels
+from hsiscale.config import parse_day
 from hsiscale.errors import InputError
 from hsiscale.formats.tables import listed
 from hsiscale.location import Location, PathLike
@@ -28,10 +29,7 @@ class Selection:
 
     @classmethod
     def of(cls, results: Results, site: str | None, start: Day = None, end: Day = None) -> Self:
-        named = (
-            results if isinstance(results, Sequence) and not isinstance(results, str) else [results]
-        )
-        locations = list(map(Location.of, named))
+        locations = locations_of(results)
         first, last = parse_day(start, "--from"), parse_day(end, "--to")
         flights = find_flights(locations, site)
         if first is None and last is None:
@@ -80,11 +78,10 @@ class Selection:
         return first
 
 
-def parse_day(day: Day, flag: str) -> date | None:
-    try:
-        return None if day is None else datetime.fromisoformat(str(day).strip()).date()
-    except ValueError:
-        raise InputError(f"{flag} is {day!r}. Give a date such as 2024-06-30.") from None
+def locations_of(results: Results) -> list[Location]:
+    if isinstance(results, str) or not isinstance(results, Sequence):
+        return [Location.of(results)]
+    return list(map(Location.of, results))
 
 
 def open_parcels(
