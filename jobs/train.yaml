@@ -2,6 +2,5 @@
 cubes: [demo:indian-pines]
 model: ../runs/model
 recipe: default
-set:
-  steps: 600
+set: {}  # such as {steps: 2000}
 overwrite: true

@@ -1,6 +1,6 @@
 """Fitting a recipe's normaliser and projection from statistics that are merged across patches."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +21,8 @@ _NOISE_FLOOR = 0.004
 # Sensor noise, and the smooth changes of light that vary within a flight, to train against.
 _TRAINED_NOISE, _TRAINED_LIGHT = 0.015, 0.007
 _WILDEST_SHAPE = 20
+# The leading components keep their size as a group, because edges are judged by them.
+_FEW_LABELS, _MOST_RELEVANCE, _LEADING = 40, 100, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +62,25 @@ def fit_normaliser(recipe: Recipe, statistics: SpectralStatistics, softening: fl
     noise = statistics.steps.second_moment / 2 + floor
     components = noise_adjusted_components(covariance + floor, noise, _COMPONENTS)
     return Normaliser(True, LinearMap.of(components, mean), softening=softening)
+
+
+def weighted_by_relevance(
+    normaliser: Normaliser, spectra: NDArray[Any], labels: NDArray[Any]
+) -> Normaliser:
+    """Scale each component by how well it alone parts the classes, more so with fewer labels.
+
+    Among many components of equal size, a few labels are fitted by chance ones.
+    """
+    components = normaliser(spectra)
+    classes, index = np.unique(labels, return_inverse=True)
+    if len(labels) < 2 * len(classes):
+        return normaliser
+    means = np.array([components[index == each].mean(axis=0) for each in range(len(classes))])
+    within = np.square(components - means[index]).mean(axis=0)
+    ratios = ((means.var(axis=0) + 1e-12) / (within + 1e-12)).clip(1e-3, _MOST_RELEVANCE)
+    weights = ratios ** (0.5 + 0.5 * min(_FEW_LABELS / len(labels), 1))
+    weights /= np.sqrt(np.square(weights[:_LEADING]).mean())
+    return replace(normaliser, basis=normaliser.basis.then(LinearMap.of(np.diag(weights))))
 
 
 def disturbances(

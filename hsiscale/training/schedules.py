@@ -139,8 +139,8 @@ class CycleSchedule(Schedule):
     def planned_length(recipe: Recipe, patches: PatchSet) -> int:
         if recipe["steps"] is not None:
             return int(recipe["steps"])
-        pixels = int(patches.counts.sum())
-        return int(np.clip(round(80 * pixels**0.33, -2), 400, 20_000))
+        # More ground needs more steps. More labels on the same ground don't.
+        return int(np.clip(round(600 * len(patches.counts) ** 0.5, -2), 600, 20_000))
 
     @property
     def _judged_at(self) -> int:

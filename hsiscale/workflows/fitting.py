@@ -23,7 +23,12 @@ from hsiscale.training.brightness import choose_softening
 from hsiscale.training.crops import Disturbances
 from hsiscale.training.holdout import Role
 from hsiscale.training.loop import TrainingRun, new_network
-from hsiscale.training.normalising import disturbances, fit_normaliser, fit_projection
+from hsiscale.training.normalising import (
+    disturbances,
+    fit_normaliser,
+    fit_projection,
+    weighted_by_relevance,
+)
 from hsiscale.training.patches import PatchSet
 from hsiscale.training.recipes import Recipe
 from hsiscale.training.references import fit_familiarity, fit_reference, with_mask
@@ -65,12 +70,15 @@ def prepare(engine: Engine, ground: TrainingGround, recipe: Recipe, folder: Loca
         sample = replace(sample, labels=(measured.cumsum() - 1)[sample.labels].astype(np.int16))
     if not (sample.roles == Role.TRAIN).any() and ground.holdout and ground.holdout.held:
         return prepare(engine, replace(ground, holdout=None), recipe, folder)
-    training, softening = sample.where(sample.roles == Role.TRAIN), 0.0
+    training = sample.where(sample.roles == Role.TRAIN)
     if recipe.spectra == "noise-adjusted":
-        softening = choose_softening(training.relative(ground), training.labels, training.points)
-    if softening:
-        statistics, _ = gather_statistics(engine, ground, recipe, softening)
-    normaliser = fit_normaliser(recipe, statistics, softening)
+        relative = training.relative(ground)
+        if softening := choose_softening(relative, training.labels, training.points):
+            statistics, _ = gather_statistics(engine, ground, recipe, softening)
+        normaliser = fit_normaliser(recipe, statistics, softening)
+        normaliser = weighted_by_relevance(normaliser, relative, training.labels)
+    else:
+        normaliser = fit_normaliser(recipe, statistics, softening=0)
     projection = fit_projection(recipe, normaliser, statistics, training.spectra, training.labels)
     shape = recipe.network_shape(len(normaliser.basis.offset), len(ground.classes))
     network = new_network(recipe, shape, projection)
