@@ -18,12 +18,18 @@ class Engine(Protocol):
         """How many tasks run at once."""
 
     def map(
-        self, task: Callable[[Item], Outcome], items: Sequence[Item], *, on_device: bool = False
+        self,
+        task: Callable[[Item], Outcome],
+        items: Sequence[Item],
+        *,
+        on_device: bool = False,
+        long: bool = False,
     ) -> Iterator[Outcome]:
         """Run `task` on each item, on one core each, and yield the outcomes in any order.
 
         The task and the sequence must pickle small, and a task may run twice. One copy of the task
-        serves many items, from several threads. `on_device` tasks run where `device` is.
+        serves many items, from several threads. `on_device` tasks run where `device` is. `long`
+        ones may take hours, and share no GPU. Once it has raised an error, no task is running.
         """
 
     def run_training(self, loop: Callable[[], None]) -> None:

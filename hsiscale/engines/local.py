@@ -10,7 +10,7 @@ from itertools import islice
 from threadpoolctl import threadpool_limits
 
 from hsiscale.engines.base import Item, Outcome, usable_cores
-from hsiscale.errors import InputError
+from hsiscale.errors import PlacementError
 
 
 class LocalEngine:
@@ -25,14 +25,19 @@ class LocalEngine:
         import torch
 
         if self._asked_device == "cuda" and not torch.cuda.is_available():
-            raise InputError(
+            raise PlacementError(
                 "--device cuda was given, but torch finds no GPU here. "
                 "Use --device cpu, or install a CUDA build of torch on a machine with a GPU."
             )
         return "cuda" if torch.cuda.is_available() else "cpu"
 
     def map(
-        self, task: Callable[[Item], Outcome], items: Sequence[Item], *, on_device: bool = False
+        self,
+        task: Callable[[Item], Outcome],
+        items: Sequence[Item],
+        *,
+        on_device: bool = False,
+        long: bool = False,
     ) -> Iterator[Outcome]:
         waiting = iter(items)
         running: set[Future[Outcome]] = set()

@@ -1,26 +1,26 @@
 """The engine that maps on Ray Data and trains on Ray Train."""
 
-import contextlib
-import logging
 import math
-import pickle
+import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import cached_property
 
 import ray
-import ray.data
-from ray.exceptions import GetTimeoutError
 
 from hsiscale.engines.base import Item, Outcome
-from hsiscale.errors import HsiscaleError, InputError
+from hsiscale.engines.ray_map import Terms, map_on_ray
+from hsiscale.errors import InputError, PlacementError
+from hsiscale.progress import log
 
 # Long enough for a cloud to boot a GPU node and pull its image.
 SECONDS_TO_WAIT_FOR_WORKERS = 20 * 60
-# Enough blocks to even out slow tasks, and few enough that scheduling them costs little.
-_BLOCKS_PER_WORKER = 8
-_MOST_ITEMS_PER_BLOCK = 256
+# Far longer than any tile takes, with all of S3's retries.
+SECONDS_FOR_AN_ITEM = 30 * 60
+# An autoscaler doesn't tell Ray its limits, so a cluster that scales from zero states them here.
+MOST_GPUS_VARIABLE = "HSISCALE_MAX_GPUS"
+# One core cannot read and unpack pixels as fast as a GPU maps them.
+TASKS_PER_GPU = 4
 _MOST_TRAINING_CORES = 8
 
 # Ray's advice on its own tuning is of no use to someone who wants a map.
@@ -29,69 +29,63 @@ warnings.filterwarnings("ignore", module=r"ray\.(data|train)\.")
 
 class RayEngine:
     def __init__(self, workers: int | None, device: str) -> None:
-        self._asked_workers, self._asked_device = workers, device
+        self._asked_workers = workers
+        self.device = {"auto": "cuda" if self._most_gpus else "cpu"}.get(device, device)
+        if self.device == "cuda":
+            self._require_gpus(1, "--device cuda was given", "Use --device cpu")
 
     @cached_property
-    def device(self) -> str:
-        has_gpu = _capacity("GPU") > 0
-        if self._asked_device == "cuda" and _on_loopback() and not has_gpu:
-            raise InputError(
-                "--device cuda was given, but Ray finds no GPU here. Use --device cpu."
-            )
-        if self._asked_device == "auto":
-            return "cuda" if has_gpu else "cpu"
-        return self._asked_device
+    def _most_gpus(self) -> int:
+        """Those that the cluster has, or can start."""
+        stated = os.environ.get(MOST_GPUS_VARIABLE, "0").strip() or "0"
+        if not stated.isdecimal():
+            raise InputError(f"{MOST_GPUS_VARIABLE} is {stated!r}. Set it to a whole number.")
+        return _capacity("GPU") if _on_loopback() else max(_capacity("GPU"), int(stated))
+
+    def _require_gpus(self, count: int, request: str, cure: str) -> None:
+        if count <= self._most_gpus:
+            return
+        found = f"only {self._most_gpus}" if self._most_gpus else "no"
+        growth = f", add GPU nodes, or set {MOST_GPUS_VARIABLE} to the number that it can start"
+        raise PlacementError(
+            f"{request}, but Ray finds {found} GPU{'s' * (self._most_gpus > 1)} "
+            + (f"here. {cure}." if _on_loopback() else f"in this cluster. {cure}{growth}.")
+        )
 
     @property
     def workers(self) -> int:
+        if self.device == "cuda":
+            return self._asked_workers or self._most_gpus * TASKS_PER_GPU
         return self._asked_workers or max(_capacity("CPU"), 1)
 
     def map(
-        self, task: Callable[[Item], Outcome], items: Sequence[Item], *, on_device: bool = False
+        self,
+        task: Callable[[Item], Outcome],
+        items: Sequence[Item],
+        *,
+        on_device: bool = False,
+        long: bool = False,
     ) -> Iterator[Outcome]:
         if not items:
-            return
-        work = ray.put((task, items))
-        blocks = max(self.workers * _BLOCKS_PER_WORKER, len(items) // _MOST_ITEMS_PER_BLOCK)
-        with _quiet_ray_data():
-            indices = ray.data.range(len(items), override_num_blocks=min(blocks, len(items)))
-            if on_device and self.device == "cuda":
-                # Actors keep the network on their GPU. Ray would start a process for each task.
-                most = self._asked_workers or max(_capacity("GPU"), 1)
-                outcomes = indices.map_batches(
-                    _Runner,
-                    fn_constructor_args=([work],),
-                    batch_size=1,
-                    num_gpus=1,
-                    compute=ray.data.ActorPoolStrategy(min_size=1, max_size=most),
-                )
-            else:
-                outcomes = indices.map_batches(
-                    _Runner([work]).__call__,
-                    batch_size=None,
-                    compute=ray.data.TaskPoolStrategy(self._asked_workers),
-                )
-            try:
-                for batch in outcomes.iter_batches(batch_size=None, prefetch_batches=0):
-                    for pickled in batch["outcome"]:
-                        outcome, error = pickle.loads(pickled)
-                        if error is not None:
-                            raise error
-                        yield outcome
-            except GetTimeoutError:
-                raise HsiscaleError(
-                    "The cluster supplied no GPU worker in time. Add one, or use --device cpu."
-                ) from None
+            return iter(())
+        resources: dict[str, float] = {"num_cpus": 1}
+        if on_device and self.device == "cuda":
+            resources["num_gpus"] = 1 if long else 1 / TASKS_PER_GPU
+        if not _capacity("GPU" if "num_gpus" in resources else "CPU"):
+            log.info("Waiting for the cluster to start a worker")
+        # Tasks that wait keep the workers busy, and make an autoscaler add nodes.
+        slots = self._asked_workers or max(self.workers, 2 * _capacity("CPU"))
+        limit = math.inf if long else SECONDS_FOR_AN_ITEM
+        return map_on_ray(task, items, Terms(slots, resources, limit, SECONDS_TO_WAIT_FOR_WORKERS))
 
     def run_training(self, loop: Callable[[], None]) -> None:
         from hsiscale.engines.ray_training import train_on_ray
 
         on_gpu = self.device == "cuda"
-        gpus = _capacity("GPU") if on_gpu else 0
         # On CPUs, one process with several threads is as fast as several processes.
-        workers = self._asked_workers or max(gpus, 1)
-        if on_gpu and workers > gpus and _on_loopback():
-            raise InputError(f"--workers is {workers}, but this machine has {gpus} GPUs.")
+        workers = self._asked_workers or (max(_capacity("GPU"), 1) if on_gpu else 1)
+        if on_gpu:
+            self._require_gpus(workers, f"--workers is {workers}", "Ask for fewer")
         train_on_ray(
             loop,
             workers=workers,
@@ -100,29 +94,6 @@ class RayEngine:
             on_loopback=_on_loopback(),
             patience_s=SECONDS_TO_WAIT_FOR_WORKERS,
         )
-
-
-class _Runner:
-    def __init__(self, work: list[ray.ObjectRef]) -> None:  # Ray would fetch a bare reference
-        self._work = work[0]
-
-    def __call__(self, batch: dict[str, Any]) -> dict[str, list[bytes]]:
-        task, items = _fetched(self._work)
-        outcomes = []
-        for index in batch["id"]:
-            try:
-                outcomes.append(pickle.dumps((task(items[int(index)]), None)))
-            except (HsiscaleError, OSError) as error:
-                # Raised here, it would reach the user wrapped in Ray's tracebacks.
-                outcomes.append(pickle.dumps((None, error)))
-                break
-        return {"outcome": outcomes}
-
-
-@lru_cache(maxsize=1)
-def _fetched(work: ray.ObjectRef) -> Any:
-    """A worker keeps the task between blocks, and with it whatever the task has prepared."""
-    return ray.get(work)
 
 
 def _cores_each(workers: int) -> float:
@@ -140,18 +111,3 @@ def _on_loopback() -> bool:
 
 def _capacity(resource: str) -> int:
     return int(ray.cluster_resources().get(resource, 0))
-
-
-@contextlib.contextmanager
-def _quiet_ray_data() -> Iterator[None]:
-    context = ray.data.DataContext.get_current().copy()
-    context.enable_progress_bars = context.print_on_execution_start = False
-    context.wait_for_min_actors_s = SECONDS_TO_WAIT_FOR_WORKERS
-    logger = logging.getLogger("ray.data")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
-        with ray.data.DataContext.current(context):
-            yield
-    finally:
-        logger.setLevel(level)

@@ -39,6 +39,8 @@ def private_ray_environment() -> dict[str, str]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "disabled",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        # Else a thread that outlives the session would start a Ray with none of these settings.
+        "RAY_ENABLE_AUTO_CONNECT": "0",
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "NCCL_SOCKET_IFNAME": "lo",
     }

@@ -12,8 +12,11 @@ from unittest import mock
 
 import ray.train
 import torch
+from ray.exceptions import RayError
 from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
 
+from hsiscale.engines.shipment import Shipment
 from hsiscale.errors import HsiscaleError
 
 _RESTARTS = 3
@@ -28,9 +31,11 @@ def train_on_ray(
     on_loopback: bool,
     patience_s: int,
 ) -> None:
+    shipment, drivers_node = Shipment.of(loop), ray.get_runtime_context().get_node_id()
+
     def run_worker() -> None:
         torch.set_num_threads(max(int(cores), 1))
-        loop()
+        shipment.unpack(on_another_node=ray.get_runtime_context().get_node_id() != drivers_node)()
 
     waiting = {"RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(patience_s)}
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
@@ -55,6 +60,22 @@ def train_on_ray(
                 f"Ray could not start {workers} training workers. Ask for fewer with --workers, "
                 f"or for another --device. Ray said: {error}"
             ) from None
+        except ray.train.WorkerGroupError as error:
+            raise _first_cause(error) from None
+
+
+def _first_cause(error: ray.train.WorkerGroupError) -> Exception:
+    """When one worker fails, the others fail too, for want of it."""
+    causes = error.worker_failures.values()
+    for cause in causes:
+        if isinstance(cause, HsiscaleError | OSError):
+            return cause
+    if any(isinstance(each, RayError | WorkerHealthCheckFailedError) for each in causes):
+        return HsiscaleError(
+            f"A training worker died {_RESTARTS + 1} times. If memory ran out, lower "
+            "--set batch_size. Run the same command again to continue from the checkpoint."
+        )
+    return error
 
 
 class _InterruptibleTrainer(TorchTrainer):

@@ -142,7 +142,9 @@ def _finish_runs(engine: Engine, runs: list[Run], receipts: Location) -> None:
         # Runs side by side would disturb each other's times, and share the one GPU.
         outcomes = map(_FinishRun(receipts, engine.workers, log.level), runs)
     else:
-        outcomes = engine.map(_FinishRun(receipts, 1, logging.WARNING), runs, on_device=True)
+        outcomes = engine.map(
+            _FinishRun(receipts, 1, logging.WARNING), runs, on_device=True, long=True
+        )
     for done, (name, reused) in enumerate(outcomes, start=1):
         log.info("Run %d of %d, %s: %s", done, len(runs), name, "kept" if reused else "done")
 
