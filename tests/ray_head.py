@@ -62,6 +62,7 @@ def ray_head(folder):
                 cwd=folder, env=environment, capture_output=True, text=True, timeout=600,
             )  # fmt: skip
 
+        submit.environment = environment
         try:
             deadline = time.monotonic() + 120
             while not (_answers(dashboard) and _answers(agent)):
