@@ -38,7 +38,9 @@ def saved(folder, values, centres):
 def train(folder, labels, seed, values=VALUES, centres=CENTRES):
     np.save(folder / "labels.npy", labels)
     files = saved(folder, values, centres)
-    cube = hsiscale.ingest(cube=folder / "cube", labels=folder / "labels.npy", overwrite=True, **files)
+    cube = hsiscale.ingest(
+        cube=folder / "cube", labels=folder / "labels.npy", overwrite=True, **files
+    )
     return hsiscale.train(cube, folder / "model", seed=seed, device="cpu", overwrite=True)
 
 
@@ -89,7 +91,9 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for split, prefix in SPLITS.items():
-            labels, test = (np.load(arguments.splits / f"{prefix}_{p}.npy") for p in ("train", "test"))
+            labels, test = (
+                np.load(arguments.splits / f"{prefix}_{p}.npy") for p in ("train", "test")
+            )
             for seed in range(arguments.seeds):
                 for name, value in figures(folder, labels, test, seed):
                     table[name][split].append(value)

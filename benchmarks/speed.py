@@ -82,7 +82,12 @@ def rows_for(default, paper):
         "command": ("the same, as a whole command with start-up", segment_command, [default], 3),
         "paper": ("hsiscale, `pca-fusion`", segment, [paper], 2),
         "monai": ("MONAI, paper's network, 25% overlap, Gaussian", monai, [paper, 0.25, False], 2),
-        "monai-best": ("MONAI, paper's network, no overlap, channels-last", monai, [paper, 0, True], 1),
+        "monai-best": (
+            "MONAI, paper's network, no overlap, channels-last",
+            monai,
+            [paper, 0, True],
+            1,
+        ),
         "monai-default": ("MONAI, `default` network, 25% overlap", monai, [default, 0.25, True], 1),
         "decode": ("only decoding the chunks, with hsiscale's reader", decode, [], 5),
         "zarr": ("only reading the cube, with zarr-python", read_with_zarr, [], 3),
@@ -121,7 +126,12 @@ def main():
     print_table(
         ["what", "seconds", "× the first row", "peak MiB"],
         [
-            [title, f"{m.seconds:.2f}", f"{m.seconds / unit:.2f}", "" if title in elsewhere else f"{m.peak_mib:.0f}"]
+            [
+                title,
+                f"{m.seconds:.2f}",
+                f"{m.seconds / unit:.2f}",
+                "" if title in elsewhere else f"{m.peak_mib:.0f}",
+            ]
             for title, m in times.items()
         ],
     )

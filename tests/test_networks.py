@@ -90,20 +90,19 @@ def test_edge_aware_smoothing_and_enlarging_equal_their_formulas():
             if 0 <= row < 5 and 0 <= col < 6 and present[batch, row, col]:
                 likeness = 1 / (1 + (sharpness @ (guide[:, batch, row, col] - own_guide) ** 2) ** 2)
                 total, weight = total + likeness * cells[batch, row, col], weight + likeness
-        return total / weight if weight else torch.zeros(3)
+        return total / weight if weight else None
 
-    smoothed = edge_aware.smooth(cells, guide, present, sharpness, 2)
+    smoothed = edge_aware.smooth(cells, edge_aware.without(guide, present), sharpness, 2)
     for b, r, c in np.argwhere(present.numpy()):
         cross = [(r - 2, c), (r + 2, c), (r, c - 2), (r, c + 2)]
         expected = mean_of(b, cross, guide[:, b, r, c], (cells[b, r, c], 1))
         assert torch.allclose(smoothed[b, r, c], expected, atol=1e-5)
-    borders = edge_aware.with_border(guide), edge_aware.with_border(present)
-    enlarged = edge_aware.enlarge(cells, *borders, pixel_guide, sharpness, (0, 2))
+    bordered = edge_aware.with_border(edge_aware.without(guide, present))
+    enlarged = edge_aware.enlarge(cells, bordered, pixel_guide, sharpness, (0, 2))
     for b, r, c in np.ndindex(2, 6, 8):
         nearest = [((r - 1) // 2 + i, 2 + (c - 1) // 2 + j) for i in (0, 1) for j in (0, 1)]
-        assert torch.allclose(
-            enlarged[b, r, c], mean_of(b, nearest, pixel_guide[b, r, c]), atol=1e-5
-        )
+        expected = mean_of(b, nearest, pixel_guide[b, r, c])
+        assert expected is None or torch.allclose(enlarged[b, r, c], expected, atol=1e-5)
 
 
 def test_networks_the_loop_and_the_tile_function_import_without_ray_zarr_or_rasterio():

@@ -17,6 +17,7 @@ from torch import Tensor
 from hsiscale.features.per_pixel import FoldedProduct
 from hsiscale.features.true_color import TrueColor
 from hsiscale.grid import PATCH, Tiling, Window
+from hsiscale.inference.allocator import keep_freed_memory
 from hsiscale.inference.decision import Decider
 from hsiscale.inference.tile_map import TileMap
 from hsiscale.models.base import Network
@@ -43,6 +44,7 @@ class TileSegmenter:
 
     @cached_property
     def _placed(self) -> tuple[Network, Decider]:
+        keep_freed_memory()
         return self._network.to(self._device, self._dtype), self._decider.to(self._device)
 
     @torch.inference_mode()

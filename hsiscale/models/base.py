@@ -119,7 +119,7 @@ class GroundMask:
 
     def __init__(self, measured: Tensor) -> None:
         """`measured` is (batch, 1, y, x), and above 0 where there is data."""
-        self._measured = None if bool(measured.all()) else (measured > 0).to(measured.dtype)
+        self._measured = None if bool(measured.amin() > 0) else (measured > 0).to(measured.dtype)
 
     def __call__(self, maps: Tensor) -> Tensor:
         if self._measured is None:

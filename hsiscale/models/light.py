@@ -37,7 +37,6 @@ _SPECTRAL_GAIN = 0.3
 class _Cells:
     evidence: Tensor
     guide: Tensor
-    present: Tensor
 
 
 class LightNetwork(Network):
@@ -46,7 +45,7 @@ class LightNetwork(Network):
     stride = 4
     # In cells: 2 for Gabor, 4 for the texture layers, 15 for smoothing and 1 for enlarging.
     reach = 44
-    block = 384, 768
+    block = 288, 768
     head_rows = 16
 
     def __init__(self, inputs: int, classes: int) -> None:
@@ -84,16 +83,16 @@ class LightNetwork(Network):
         texture = self.texture_out(self.texture(on_ground(self.coarsen(maps))))
         maps = interpolate(texture, scale_factor=2, mode="bilinear").add_(maps)
         evidence = channels_last(self.spatial(maps))
+        guide = edge_aware.without(guide, present)
         for step, sharpness in zip(_SMOOTHING_STEPS, self._sharpness(), strict=False):
-            evidence = edge_aware.smooth(evidence, guide, present, sharpness, step)
-        return _Cells(evidence, edge_aware.with_border(guide), edge_aware.with_border(present))
+            evidence = edge_aware.smooth(evidence, guide, sharpness, step)
+        return _Cells(evidence, edge_aware.with_border(guide))
 
     def head(self, features: Tensor, context: _Cells, window: Window) -> Tensor:
         pixels = features[:, *window.slices]
         spatial = edge_aware.enlarge(
             context.evidence,
             context.guide,
-            context.present,
             pixels[..., : self.guides].detach().float(),
             self._sharpness()[-1],
             (window.row // 2, window.col // 2),
