@@ -22,8 +22,11 @@ _HOMES = {
     "areas": "workflows.areas",
     "sample": "workflows.sample",
     "export": "workflows.export",
+    "report": "workflows.report",
     "open_season": "workflows.season",
     "study": "workflows.study",
+    "nightly": "workflows.nightly",
+    "status": "workflows.status",
 }
 
 __all__ = ["HsiscaleError", "InputError", "StorageError", "__version__"]

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from datetime import date, datetime
 from typing import Any
 
 import yaml
@@ -48,6 +49,13 @@ def load_mapping(text: bytes, file_name: str, as_text: bool = False) -> dict[str
     if not isinstance(fields, dict | None):
         raise InputError(f"{file_name} holds no settings. Write one `key: value` on each line.")
     return {str(key): value for key, value in (fields or {}).items()}
+
+
+def parse_day(day: str | date | None, flag: str) -> date | None:
+    try:
+        return None if day is None else datetime.fromisoformat(str(day).strip()).date()
+    except ValueError:
+        raise InputError(f"{flag} is {day!r}. Give a date such as 2024-06-30.") from None
 
 
 def suggest(given: str, known: Iterable[str]) -> str:

@@ -23,9 +23,12 @@ COMMANDS = (
     "train",
     "segment",
     "evaluate",
+    "nightly",
+    "status",
     "areas",
     "sample",
     "export",
+    "report",
     "study",
 )
 _INTERRUPTED = 130

@@ -16,6 +16,8 @@ def run_job(script: str) -> int:
     if arguments:
         return main([name, *arguments, "--engine", "ray"])
     config = Path(script).resolve().with_suffix(".yaml")
+    if name == "nightly":  # whose one argument is a config already
+        return main([name, str(config), "--engine", "ray"])
     try:
         arguments = arguments_from(config, command_parser(name))
     except InputError as error:
