@@ -9,6 +9,7 @@ import xarray as xr
 from affine import Affine
 from matplotlib import pyplot
 from matplotlib.colors import to_hex
+from rasterio.windows import Window
 
 from hsiscale import InputError
 from tests.farm import IDS, spectra
@@ -88,6 +89,7 @@ def test_any_slice_has_its_own_areas_and_place(placed, name):
         part.hsi.at(*lon_lat(transform, 50.5, 1.5))
 
 
+@pytest.mark.filterwarnings("ignore:Transform that is non-rectilinear", "ignore:Use `@`")
 def test_other_ways_to_cut_and_open(placed):
     dataset, transform = placed
     whole = dataset.hsi.areas()
@@ -101,8 +103,6 @@ def test_other_ways_to_cut_and_open(placed):
         assert xr.open_zarr(dataset.encoding["source"], **options).hsi.areas().equals(whole)
     best_guess = dataset.hsi.areas(include_unfamiliar=True)
     assert pixels(dataset.crop.hsi.areas()) == pixels(best_guess)
-    from rasterio.windows import Window
-
     pixel = dataset.rio.isel_window(Window(40, 40, 20, 20)).hsi.at(*lon_lat(transform, 50.5, 50.5))
     assert (pixel.x, pixel.y) == (dataset.x[50], dataset.y[50])
     with pytest.raises(InputError, match="empty"):

@@ -47,6 +47,7 @@ def seen_on(transform, crs, shape):
     return truth(*Transformer.from_crs(crs, 32632, always_xy=True).transform(*centres))
 
 
+@pytest.mark.filterwarnings("ignore:Use `@`")
 @pytest.mark.parametrize("options", [{}, {"crs": 4326, "resolution": 1}])
 def test_flights_of_any_grid_fall_on_the_same_ground(season, options):
     lon, lat = moved(field(10, 10, 10, 10), 32632, 4326).bounds[:2]

@@ -20,6 +20,7 @@ from hsiscale.analysis.season import lazily
 from hsiscale.analysis.slices import Slice, classes_of, no_data_of, variable_of
 from hsiscale.analysis.spectra import mean_spectra, true_color
 from hsiscale.analysis.tally import burn
+from hsiscale.classes import name_key
 from hsiscale.errors import InputError
 from hsiscale.formats.overlay import LON_LAT, could_be_degrees
 from hsiscale.formats.tables import listed
@@ -68,11 +69,15 @@ class Accessor:
         rows = [row for each in mosaics for row in whole_rows(each, include_unfamiliar)]
         if any(row["hectares"] is None for row in rows):
             log.info("This has no georeferencing or pixel size, so its areas are in pixels.")
-        dropped = {"site", "parcel"}
-        dropped |= set() if len({m.date for m in mosaics}) < len(mosaics) else {"flight"}
-        dropped |= set() if any(each.date_guessed for each in mosaics) else {"date_guessed"}
-        dropped |= set() if "confidence" in self._dataset else {"confidence"}
-        table = pd.DataFrame(rows, columns=[each for each in COLUMNS if each not in dropped])
+        wanted = {
+            "site": False,
+            "parcel": False,
+            "flight": len({each.date for each in mosaics}) < len(mosaics),
+            "date_guessed": any(each.date_guessed for each in mosaics),
+            "confidence": "confidence" in self._dataset,
+            "review": any(row["review"] for row in rows),
+        }
+        table = pd.DataFrame(rows, columns=[each for each in COLUMNS if wanted.get(each, True)])
         return table.astype({"class_id": "Int64", "hectares": float})
 
     def mask(self, *crops: str | int, include_unfamiliar: bool = False) -> xr.DataArray:
@@ -84,7 +89,8 @@ class Accessor:
             if (found := find_class(classes, crop)) is None:
                 names = listed([each.name for each in classes])
                 raise InputError(f"There is no class {crop!r}. The classes are {names}.")
-            wanted += [each.id for each in classes if each.name == found.name == crop] or [found.id]
+            namesakes = [each.id for each in classes if name_key(each.name) == name_key(str(crop))]
+            wanted += namesakes or [found.id]
         mask = ids.isin(wanted)
         if "unfamiliar" in dataset and not include_unfamiliar:
             mask &= dataset["unfamiliar"] == 0

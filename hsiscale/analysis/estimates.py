@@ -193,8 +193,9 @@ def _visits(strata: Strata, points: Features, field: str) -> list[tuple[int, str
     seen = list(map(plain_value, points.columns[field]))
     found = np.zeros(len(points), np.uint16)
     for ground in own_grounds(strata.mosaic):
-        name = strata.mosaic.strips[ground.place].name
-        places = shapely.bounds(shapely.centroid(points.in_pixels(ground.grid, name)))[:, 1::-1]
+        places = shapely.bounds(shapely.centroid(points.in_pixels(ground.grid, ground.name)))[
+            :, 1::-1
+        ]
         here = np.flatnonzero(((places >= 0) & (places < ground.grid.shape)).all(axis=1))
         pixels = places[here].astype(np.int64)
         for group in _by_tile(pixels):

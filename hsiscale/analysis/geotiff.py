@@ -4,7 +4,7 @@ import contextlib
 import json
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,7 +43,7 @@ class Band:
     dtype: str
     nodata: int
     values: Callable[[Cells], NDArray[Any]]
-    colors: dict[int, tuple[int, ...]] | None = None
+    colors: Mapping[int, tuple[int, ...]] | None = None
     scale: float = 1
 
 

@@ -66,7 +66,7 @@ def needs_review(cells: Cells) -> NDArray[np.bool_]:
     return cells & (_MEASURED | _UNFLAGGED) == _MEASURED
 
 
-def kind_of(cells: Cells) -> NDArray[np.uint32]:
+def kind_of(cells: Cells) -> NDArray[Any]:
     """A flat index into an array of (number, unflagged, familiar)."""
     return (cells & _NUMBER_BITS) << 2 | (cells >> 25) & 3
 

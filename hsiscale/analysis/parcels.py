@@ -14,6 +14,7 @@ from hsiscale.analysis.regridding import transform_of
 from hsiscale.formats.overlay import grid_bounds
 from hsiscale.formats.tables import listed, tidy
 from hsiscale.formats.vectors import Features, read_features
+from hsiscale.formats.vectors.features import match_field
 from hsiscale.geodesy import pixel_area_m2
 from hsiscale.grid import Grid
 from hsiscale.location import Location
@@ -86,7 +87,7 @@ def read_parcels(
         log.info("%s", note)
     if name_field is not None:
         name_field = features.field(name_field, "--parcel-field")
-    elif (name_field := _name_field(features)) is not None:
+    elif (name_field := _name_field(features, declared_field)) is not None:
         log.info("%s: took the parcels' names from the field %r.", location.name, name_field)
     else:
         log.info("%s: numbered the parcels. Name them with --parcel-field.", location.name)
@@ -106,13 +107,14 @@ def read_parcels(
     return replace(parcels, declared=[[c for c in each if c is not None] for each in stated])
 
 
-def _name_field(features: Features) -> str | None:
+def _name_field(features: Features, declared_field: str | None) -> str | None:
     """The field that is named as one for names, or else a file's only one of distinct texts."""
     values = {
         name: filled
         for name, column in features.columns.items()
         if (filled := [each for each in map(plain_value, column) if each is not None])
     }
+    values.pop(match_field(declared_field or "", list(values)) or "", None)
     named = [n for pattern in _NAME_FIELDS for n in values if re.fullmatch(pattern, n, re.I)]
     distinct = [name for name, each in values.items() if len(set(each)) == len(features)]
     texts = [name for name in distinct if all(isinstance(each, str) for each in values[name])]

@@ -9,6 +9,7 @@ from hsiscale.analysis.slices import classes_of
 from hsiscale.bands import Bands
 from hsiscale.errors import InputError
 from hsiscale.features.true_color import TrueColor
+from hsiscale.store.dataset import GRID_MAPPING
 
 _SAMPLE_SIDE = 128
 
@@ -33,12 +34,15 @@ def true_color(reflectance: xr.DataArray) -> xr.DataArray:
 
 
 def mean_spectra(reflectance: xr.DataArray, ids: xr.DataArray | None) -> xr.DataArray:
-    """As (class_name, band), or (band) without `ids`. Bad bands are NaN."""
+    """Along `class_name` if there are `ids`, and `wavelength` or else `band`. Bad bands are NaN."""
     values = _measured(reflectance).drop_attrs(deep=False)
     pixels = [name for name in values.dims if name != "band"]
+    if "wavelength" in values.coords:
+        values = values.swap_dims(band="wavelength")
+    values = values.drop_vars(GRID_MAPPING, errors="ignore")
     if ids is None:
         return values.mean(pixels).compute()
-    classes = classes_of(ids)
+    classes, ids = classes_of(ids), ids.drop_vars(GRID_MAPPING, errors="ignore")
     if pixels:
         try:
             ids = ids.sel({name: values[name] for name in pixels})
@@ -59,7 +63,11 @@ def mean_spectra(reflectance: xr.DataArray, ids: xr.DataArray | None) -> xr.Data
 def _bands(reflectance: xr.DataArray) -> Bands:
     coordinates = reflectance.coords
     centres = tuple(coordinates["wavelength"].values) if "wavelength" in coordinates else None
-    bad = tuple(np.flatnonzero(coordinates["bbl"].values == 0)) if "bbl" in coordinates else ()
+    bad = (
+        tuple(np.flatnonzero(coordinates["bbl"].values == 0).tolist())
+        if "bbl" in coordinates
+        else ()
+    )
     return Bands(reflectance.sizes["band"], "float32", centres, bad=bad)
 
 
@@ -72,7 +80,7 @@ def _measured(reflectance: xr.DataArray) -> xr.DataArray:
     values = reflectance.transpose(..., "band").astype(np.float32)
     # An all-zero pixel is no data, and decoding has added the offset to it.
     zero = np.float32(reflectance.encoding.get("add_offset", 0))
-    measured = ((values != zero) & good).any("band") & (np.isfinite(values) | ~good).all("band")
+    measured = ((values != zero) & good).any("band") & ((abs(values) < np.inf) | ~good).all("band")
     physical = values * coordinates.get("band_scale_factor", 1) + coordinates.get(
         "band_add_offset", 0
     )

@@ -9,7 +9,7 @@ import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -92,10 +92,14 @@ class Tally:
 
 @dataclass(frozen=True, eq=False)
 class OwnGround:
-    """The ground that one strip of a mosaic wins."""
+    """The ground that one strip wins. `mosaic` holds it and the strips that it may overlap."""
 
     mosaic: Mosaic
     place: int
+
+    @property
+    def name(self) -> str:
+        return self.mosaic.strips[self.place].name
 
     @property
     def grid(self) -> Grid:
@@ -123,7 +127,16 @@ class OwnGround:
 
 
 def own_grounds(mosaic: Mosaic) -> list[OwnGround]:
-    return [OwnGround(mosaic, place) for place in range(len(mosaic.strips))]
+    strips = mosaic.strips
+    edges = np.array([outline(each.grid, strips[0].grid) for each in strips])
+    tree, unplaced = shapely.STRtree(edges), np.flatnonzero(shapely.is_empty(edges)).tolist()
+    grounds = []
+    for place, edge in enumerate(edges):
+        near = sorted({place, *tree.query(edge).tolist(), *unplaced})
+        grounds.append(
+            OwnGround(replace(mosaic, strips=[strips[i] for i in near]), near.index(place))
+        )
+    return grounds
 
 
 def tally_whole(mosaic: Mosaic) -> dict[Kind, Amount]:
@@ -140,7 +153,7 @@ def tally_zones(mosaic: Mosaic, zones: Zones) -> dict[int, Tally]:
     tallies: dict[int, Tally] = defaultdict(Tally)
     witnesses = {}
     for ground in own_grounds(mosaic):
-        places, polygons = zones(ground.grid, mosaic.strips[ground.place].name)
+        places, polygons = zones(ground.grid, ground.name)
         covered = polygons.copy()
         cut = ~shapely.contains(ground.footprint, polygons)
         covered[cut] = shapely.intersection(polygons[cut], ground.footprint)
@@ -178,6 +191,7 @@ def count(cells: Cells, areas: float | NDArray[np.float64]) -> dict[Kind, Amount
     kinds, steps = kind_of(cells).ravel().astype(np.intp), confidence_of(cells).ravel()
     pixels = np.bincount(kinds)
     area: NDArray[Any]
+    weighted: NDArray[Any]
     if isinstance(areas, float):
         area, weighted = pixels * areas, np.bincount(kinds, steps) * areas
     else:
