@@ -92,6 +92,7 @@ def test_the_demo_prints_its_scores_and_a_query_that_runs(tmp_path):
     printed = run("-m", "hsiscale", "demo")
     assert float(re.search(r"κ.* OA ([\d.]+)% +AA", printed)[1]) > 80
     assert (tmp_path / "hsiscale-demo/map.png").read_bytes().startswith(b"\x89PNG")
+    assert "Soybean-mintill" in (tmp_path / "hsiscale-demo/report.html").read_text("utf-8")
     hectares = float(run("-c", "\n".join(printed.splitlines()[-3:])).split()[0])
     assert 50 < hectares < 300
 
