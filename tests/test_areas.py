@@ -150,6 +150,8 @@ def test_with_no_georeferencing_it_gives_pixels_and_says_why(tmp_path, cli):
     assert "no georeferencing" in ran.err and "5,000" in ran.out and "hectares" not in ran.out
     assert by_class(hsiscale.areas(result)) == {"Maize": None, "Wheat": None}
     assert by_class(hsiscale.areas(result, pixel_size=2)) == approx({"Maize": 2, "Wheat": 2})
+    rows = hsiscale.areas([result, save_result(tmp_path / "placed", filled(SOY))])
+    assert by_class(rows, "flight") == {"Maize": "r", "Wheat": "r", "Soy": "placed"}
     parcels = save_shapes(tmp_path / "p.gpkg", [field(0, 0, 9, 9)], name=["a"])
     assert cli("areas", result, "--parcels", parcels).status == 2
 

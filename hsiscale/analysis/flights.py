@@ -168,15 +168,13 @@ def open_mosaics(flights: Sequence[Flight], pixel_size_m: float | None = None) -
         chosen = list(of_site)
         classes, strips = _open_strips([e for each in chosen for e in each.entries], pixel_size_m)
         for flight in chosen:
-            own = [strips[each] for each in flight.entries]
-            whole = Mosaic(own, classes, flight.name, site, flight.date, flight.guessed)
+            placed = [each for each in flight.entries if strips[each].grid.georeferenced]
+            parts = [([e], e.name) for e in flight.entries if not strips[e].grid.georeferenced]
+            parts += [(placed, replace(flight, entries=tuple(placed)).name)] if placed else []
             mosaics += [
-                replace(whole, strips=[each], name=each.name)
-                for each in own
-                if not each.grid.georeferenced
+                Mosaic([strips[e] for e in own], classes, name, site, flight.date, flight.guessed)
+                for own, name in parts
             ]
-            if placed := [each for each in own if each.grid.georeferenced]:
-                mosaics.append(replace(whole, strips=placed))
     return mosaics
 
 

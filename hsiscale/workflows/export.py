@@ -44,7 +44,8 @@ def export(
     if as_polygons:
         from hsiscale.analysis.polygons import write_polygons
 
-        log.info("Wrote %d polygons.", write_polygons(mosaic, target, min_area, include_unfamiliar))
+        count = write_polygons(mosaic, target, min_area, include_unfamiliar)
+        log.info("Polygons: %d.%s", count, "" if count else " For smaller ones, lower --min-area.")
     else:
         write_geotiffs(mosaic, target)
     return str(target)

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from hsiscale.analysis.flights import Flight, archive_flights, between, open_mosaics, site_records
+from hsiscale.analysis.flights import Flight, archive_flights, open_mosaics, site_records
 from hsiscale.analysis.parcels import Parcels
 from hsiscale.analysis.report import render_report
 from hsiscale.analysis.report_sections import Contents, site_section
 from hsiscale.analysis.report_status import status_section
-from hsiscale.config import parse_day
 from hsiscale.errors import InputError
 from hsiscale.location import Location, PathLike
 from hsiscale.progress import log
@@ -57,7 +56,7 @@ def report(
         records = site_records(archive, site)
         flights = archive_flights(archive, records)
         if start or end:
-            flights = between(flights, parse_day(start, "--from"), parse_day(end, "--to"))
+            flights = Selection.of(named, site, start, end).flights
         check_outputs([target], [e.location for each in flights for e in each.entries], overwrite)
         sections, notes = _sites(flights, contents)
         page = render_report(
