@@ -1,0 +1,81 @@
+"""What a hectare costs on S3 and on a disk: core seconds, requests and stored bytes.
+
+    python -m benchmarks.buckets MODEL
+
+MODEL is one for Indian Pines, such as the demo's. The flight is simulated, at 0.1 m. The server is
+the tests' SeaweedFS on loopback, so a real network's latency is not in these figures.
+"""
+
+import argparse
+import logging
+import os
+import tempfile
+import time
+from collections import Counter
+
+import hsiscale
+from benchmarks.simulated import write_flight
+from benchmarks.timing import machine, print_table
+from hsiscale.location import Location
+from hsiscale.progress import log
+from tests.s3_server import BUCKET, Link, aws_environment, s3_server
+
+HEIGHT, WIDTH = 3072, 768
+HECTARES = HEIGHT * WIDTH / 1e6
+
+
+def core_seconds(work):
+    """The best of three. The server's own work is left out, as a cloud's would be."""
+    times = []
+    for _ in range(3):
+        started = time.process_time()
+        work()
+        times.append(time.process_time() - started)
+    return min(times)
+
+
+def megabytes(place):
+    size = place.stat().size if place.is_file() else sum(stat.size for _, stat in place.walk())
+    return size / 1e6
+
+
+def steps_in(root, model):
+    source, cube = root / "simulated.hdr", root / "cube.zarr"
+    options = {"any_resolution": True, "overwrite": True, "workers": 2}
+    return {
+        "ingest": lambda: hsiscale.ingest(source, cube, overwrite=True, workers=2),
+        "segment a cube": lambda: hsiscale.segment(cube, model, root / "map.zarr", **options),
+        "segment ENVI": lambda: hsiscale.segment(source, model, root / "map.zarr", **options),
+    }
+
+
+def main(model):
+    log.setLevel(logging.ERROR)
+    with tempfile.TemporaryDirectory() as folder, s3_server() as endpoint, Link(endpoint) as link:
+        disk, bucket = Location.of(folder), Location.of(f"s3://{BUCKET}/flight")
+        os.environ.update(aws_environment(endpoint))
+        write_flight(folder, HEIGHT, WIDTH)
+        for name in ("simulated.hdr", "simulated.bil"):
+            with (bucket / name).written_locally() as path:
+                path.symlink_to((disk / name).path)
+        rows, on_disk = [], steps_in(disk, model)
+        for name, on_s3 in steps_in(bucket, model).items():
+            seconds = [f"{core_seconds(each) / HECTARES:.2f}" for each in (on_disk[name], on_s3)]
+            os.environ["AWS_ENDPOINT_URL"] = link.endpoint
+            link.requests.clear()
+            on_s3()
+            os.environ["AWS_ENDPOINT_URL"] = endpoint
+            rows.append([name, *seconds, dict(Counter(method for method, _ in link.requests))])
+        print(f"{machine()}; {HECTARES:.2f} hectares")
+        print_table(["step", "core s/ha on a disk", "on S3", "requests in all"], rows)
+        hsiscale.export(disk / "map.zarr", disk / "map.tif")
+        stored = ("simulated.bil", "cube.zarr", "map.zarr", "map.tif")
+        sizes = [[name, f"{megabytes(disk / name) / HECTARES:.3f}"] for name in stored]
+        print_table(["stored", "MB/ha"], sizes)
+        link.shutdown()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    main(parser.parse_args().model)
