@@ -1,7 +1,9 @@
 """A mosaic as Cloud-Optimised GeoTIFFs, with the side files that name its classes in a GIS."""
 
 import contextlib
+import errno
 import json
+import shutil
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,10 +27,12 @@ from hsiscale.formats.tables import tidy
 from hsiscale.grid import Tiling
 from hsiscale.inference.tile_map import CONFIDENCE_STEPS
 from hsiscale.location import Location
+from hsiscale.storage_faults import explained
 from hsiscale.store.files import SIGNATURE
 
 _BLOCK = 512
 _CACHE_BYTES = 2**27
+_SPARE_BYTES = 2**20
 _UNFAMILIAR_COLOR = (255, 0, 255, 255)
 # A list of category names has an entry for every value up to the largest.
 _MOST_CATEGORIES = 2**16
@@ -68,6 +72,7 @@ def write_geotiffs(mosaic: Mosaic, out: Location) -> None:
             stack.enter_context(f.written_locally()) for f in geotiff_files(out)
         )
         with scratch_rasters(mosaic, bands) as drafts:
+            _require_room(rasters[0].parent, 3 * sum(each.stat().st_size for each in drafts))
             list(in_threads(_as_cog, zip(drafts, rasters, strict=True)))
         names.write_bytes(_xml(_category_names(classes)))
         style.write_bytes(_xml(_qgis_style(classes)))
@@ -93,15 +98,25 @@ def scratch_rasters(mosaic: Mosaic, bands: Sequence[Band], halo: int = 0) -> Ite
     ):
         paths = [Path(folder, f"{band.name}.tif") for band in bands]
         with contextlib.ExitStack() as stack:
+            _require_room(Path(folder))
+            stack.callback(_require_room, Path(folder))
             files = [
                 stack.enter_context(_create(path, mosaic, band))
                 for path, band in zip(paths, bands, strict=True)
             ]
             for window, arrays in in_threads(layers, windows):
+                _require_room(Path(folder))
                 place = rasterio.windows.Window.from_slices(*window.slices)
                 for file, values in zip(files, arrays, strict=True):
                     file.write(values[None], window=place)
         yield paths
+
+
+def _require_room(folder: Path, size: int = 0) -> None:
+    """On a full disk GDAL gives no plain error, and it may never finish reading what it wrote."""
+    with explained(str(folder)):
+        if shutil.disk_usage(folder).free < size + _SPARE_BYTES:
+            raise OSError(errno.ENOSPC, "No space left on device")
 
 
 def _create(path: Path, mosaic: Mosaic, band: Band) -> Any:

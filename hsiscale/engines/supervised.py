@@ -21,7 +21,7 @@ import psutil
 
 from hsiscale import progress
 from hsiscale.engines.base import Outcome
-from hsiscale.errors import HsiscaleError
+from hsiscale.errors import HsiscaleError, PlacementError
 from hsiscale.progress import log
 
 _SECONDS_TO_END = 30
@@ -189,7 +189,7 @@ def _explained(error: Exception) -> HsiscaleError:
     cause: BaseException | None = error
     while cause is not None and not (isinstance(cause, OSError) and _is_outage(cause)):
         cause = cause.__cause__ or cause.__context__
-    if isinstance(error, HsiscaleError) and cause is None:
+    if isinstance(error, HsiscaleError) and not (cause or isinstance(error, PlacementError)):
         return error
     if isinstance(error, HsiscaleError | OSError):
         return HsiscaleError(str(error))

@@ -15,12 +15,12 @@ from typing import NamedTuple
 
 from hsiscale.errors import InputError
 from hsiscale.formats.flight_names import is_hidden, is_level_folder
+from hsiscale.formats.sources import ZARR_MARKERS
 from hsiscale.location import Location
 from hsiscale.store.stamp import WORK_SUFFIX, fingerprint
 
 # The site of flights that lie in no folder.
 LOOSE_SITE = "default"
-_ZARR_MARKERS = {"zarr.json", ".zgroup", ".zarray"}
 
 
 class Listed(NamedTuple):
@@ -78,7 +78,7 @@ def list_inbox(inbox: Location) -> tuple[list[Group], list[Arrival]]:
     """The groups, and what could not be listed."""
     problems: dict[str, str] = {}
     files = dict(_walk(inbox, problems))
-    stores = {posixpath.dirname(p) for p in files if p.rpartition("/")[2] in _ZARR_MARKERS}
+    stores = {posixpath.dirname(p) for p in files if p.rpartition("/")[2] in ZARR_MARKERS}
     groups: dict[str, Group] = {}
     in_stores: dict[str, dict[str, Listed]] = defaultdict(dict)
     for path, listed in files.items():

@@ -10,6 +10,7 @@ from hsiscale.errors import HsiscaleError, InputError, PlacementError
 from hsiscale.progress import log
 from hsiscale.store.archive import FILE_TIME, RESULT, FlightRecord
 from hsiscale.store.stamp import fingerprint
+from hsiscale.workflows.nightly.inbox import LOOSE_SITE
 from hsiscale.workflows.nightly.ledger import Ledger
 from hsiscale.workflows.nightly.plan import MOST_CRASHES, Step
 from hsiscale.workflows.nightly.settings import Settings, SiteSettings
@@ -55,7 +56,7 @@ class Attempt:
     def _map(self) -> FlightRecord | None:
         log.info("Mapping %s: %s.", self.record.flight, self.step.why)
         ledger, arrival, inbox = self.ledger, self.arrival, self.settings.inbox
-        site = self.settings.of_site(arrival.site if arrival else self.record.site)
+        site = self.settings.of_site(self.record.group.partition("/")[0] or LOOSE_SITE)
         redo = self.step.redo or "redo" in self.record.work
         self.record = ledger.update(
             self.record, "running", self._sighting() | {"redo": redo or None}
