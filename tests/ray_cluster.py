@@ -120,6 +120,9 @@ def ray_cluster(s3_endpoint, hidden):
             "RAY_ADDRESS": f"{HEAD}:6379",
             "RAY_HEAD_IP": HEAD,
             "RAY_worker_niceness": "0",
+            # A lost node is then noticed sooner.
+            "RAY_grpc_client_keepalive_time_ms": "5000",
+            "RAY_grpc_client_keepalive_timeout_ms": "20000",
             "GLOO_SOCKET_IFNAME": "eth0",
             "PROJ_NETWORK": "OFF",
             "TMPDIR": str(home),

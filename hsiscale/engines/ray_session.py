@@ -28,6 +28,14 @@ from hsiscale.progress import log
 # Only descriptors pass through Ray's object store.
 _OBJECT_STORE_BYTES = 200 * 2**20
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
+# Else a thread that outlives the session would start a Ray of its own, with unsafe defaults.
+_NO_AUTO_CONNECT = {"RAY_ENABLE_AUTO_CONNECT": "0"}
+# Ray waits 7 minutes for a task on a node that vanished without a word. Its servers refuse to be
+# asked more often than once a minute.
+_KEEPALIVE = {
+    "RAY_grpc_client_keepalive_time_ms": "65000",
+    "RAY_grpc_client_keepalive_timeout_ms": "30000",
+}
 
 
 def private_ray_environment() -> dict[str, str]:
@@ -39,8 +47,7 @@ def private_ray_environment() -> dict[str, str]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "disabled",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-        # Else a thread that outlives the session would start a Ray with none of these settings.
-        "RAY_ENABLE_AUTO_CONNECT": "0",
+        **_NO_AUTO_CONNECT,
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "NCCL_SOCKET_IFNAME": "lo",
     }
@@ -66,6 +73,8 @@ def ray_session() -> Iterator[None]:
         with _embedded():
             yield
     else:
+        for name, value in {**_KEEPALIVE, **_NO_AUTO_CONNECT}.items():
+            os.environ.setdefault(name, value)
         import ray
 
         try:
