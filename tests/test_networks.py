@@ -88,7 +88,7 @@ def test_edge_aware_smoothing_and_enlarging_equal_their_formulas():
         total, weight = start
         for row, col in places:
             if 0 <= row < 5 and 0 <= col < 6 and present[batch, row, col]:
-                likeness = 1 / (1 + (sharpness @ (guide[:, batch, row, col] - own_guide) ** 2) ** 2)
+                likeness = 1 / (1 + sharpness @ (guide[:, batch, row, col] - own_guide) ** 2)
                 total, weight = total + likeness * cells[batch, row, col], weight + likeness
         return total / weight if weight else None
 

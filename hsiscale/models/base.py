@@ -33,6 +33,7 @@ class Network(nn.Module, ABC):
     reach: int
     block: tuple[int, int]
     head_rows: int
+    balances: tuple[float, ...] = (1.0,)
 
     @abstractmethod
     def front(self, spectra: Tensor) -> Tensor:
@@ -49,6 +50,9 @@ class Network(nn.Module, ABC):
     def gabor_maps(self, features: Tensor) -> Tensor | None:
         """The spatial tunnel's filtered components, which no training changes."""
         return None
+
+    def set_balance(self, balance: float) -> None:
+        """Take one of `balances`: settings for inference, which held-out ground chooses among."""
 
     def initialise(self, projection: Tensor | None) -> None:
         """Set what is fitted or drawn rather than learned. A stored model has this already."""

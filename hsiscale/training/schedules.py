@@ -210,6 +210,13 @@ class CycleSchedule(Schedule):
         state["finished"] = state["done"] == self.length
         if state["done"] != self._judged_at:
             return {}
-        judged = validate(network, self.patches, self.team, role=Role.VALIDATION, with_margin=True)
+        trials = {}
+        for balance in network.balances:
+            network.set_balance(balance)
+            trials[balance] = validate(
+                network, self.patches, self.team, role=Role.VALIDATION, with_margin=True
+            )
+        balance, judged = max(trials.items(), key=lambda trial: trial[1].accuracy)
+        network.set_balance(balance)
         state["validation"] = asdict(judged)
         return judged.figures()
