@@ -54,6 +54,7 @@ def test_the_jobs_config_is_valid():
     [
         (BASE + "setle_seconds: 5", "Did you mean settle_seconds"),
         (BASE + "sites: {a: {parcel: p}}", "site a.*Did you mean parcels"),
+        (BASE + "sites: {a: {model: }}", "one value for model"),
         (BASE + "sites: [a]", "under sites"),
         ("inbox: in\nmodel: m", "lacks the key 'archive'"),
         (BASE + "settle_seconds: -1", "from 0 to"),

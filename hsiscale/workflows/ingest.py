@@ -93,7 +93,7 @@ def _planned_cube(strip: Strip, location: Location, labels: StripLabels | None) 
         acquired_from=scene.acquired_from,
         has_split=strip.split is not None,
     )
-    return replace(cube, labels=labels and labels.write(cube))
+    return replace(cube, labels=labels.write(cube) if labels else None)
 
 
 def _write_split(

@@ -100,7 +100,8 @@ class Ledger:
         """Write the record, if that changes it. A None in `work` removes its key."""
         merged = record.work | (_OF_ONE_ATTEMPT if state == "done" else {}) | work
         kept = {key: value for key, value in merged.items() if value is not None}
-        changed = replace(record, **{"error": None, **fields}, state=state, work=kept)
+        fields.setdefault("error", None)
+        changed = replace(record, **fields, state=state, work=kept)
         if changed != self._by_path[record.flight].get(record.name):
             changed = replace(changed, updated=now())
             self._before_writing()

@@ -84,8 +84,9 @@ def read_settings(file: Location) -> Settings:
         where = f"{file}, for the site {site},"
         # An empty value brings back the built-in default, so that one site can go without parcels.
         merged = usual | _values(_mapping(own or {}, where), _SITE_KEYS, file, where)
-        chosen = {key: value for key, value in merged.items() if value is not None}
-        sites[site] = SiteSettings(**{"model": usual["model"], **chosen})
+        if merged["model"] is None:
+            raise InputError(f"{where} needs one value for model. Give it, or remove the line.")
+        sites[site] = SiteSettings(**{k: value for k, value in merged.items() if value is not None})
     if "webhook" in values:
         values["webhook"] = Webhook.of(values["webhook"], f"The webhook in {file}")
     elif url := os.environ.get(VARIABLE):
