@@ -74,7 +74,7 @@ def test_two_nodes_share_a_scene_and_one_may_die(cluster, link, s3, farm, tmp_pa
     tiles, both = dict.fromkeys(WORKERS, 0), threading.Event()
 
     def cut_a_nodes_power_in_its_third_tile(client, method, path):
-        if method == "PUT" and "/crop/c/" in path:
+        if client in tiles and method == "PUT" and "/crop/c/" in path:
             tiles[client] += 1
             if all(tiles.values()):
                 both.set()
