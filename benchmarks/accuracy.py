@@ -27,6 +27,7 @@ SPLITS = {"695-pixel": "spectralformer", "DASE": "dase"}
 _LEFT_OUT = {8: "Hay-windrowed", 13: "Wheat", 12: "Soybean-clean"}
 _SCENE = load_indian_pines()
 VALUES, CENTRES = np.asarray(_SCENE.tensor), np.array(_SCENE.ticks[1])
+TRUTH = np.asarray(_SCENE.ticks[0])
 
 
 def saved(folder, values, centres):

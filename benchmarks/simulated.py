@@ -56,7 +56,7 @@ def write_flight(
     labels.flush()
     header = folder / "simulated.hdr"
     header.write_text(
-        f"ENVI\ndescription = {{Simulated flight, seed {seed}, from Indian Pines spectra (Purdue)}}\n"
+        f"ENVI\ndescription = {{Simulated from Indian Pines spectra (Purdue), seed {seed}}}\n"
         f"samples = {width}\nlines = {height}\nbands = {bands}\ndata type = {_ENVI_TYPES[dtype]}\n"
         f"interleave = {interleave}\nbyte order = 0\nwavelength units = nm\n"
         "map info = {UTM, 1, 1, 500000, 4480000, 0.1, 0.1, 16, North, WGS-84, units=Meters}\n"

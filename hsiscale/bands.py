@@ -16,7 +16,7 @@ class Bands:
     """Facts about the last axis of a scene. Every tuple is in the order of the bands.
 
     A stored value v means `v * gains + offsets`. `nodata` is the declared fill, as stored.
-    `bad` holds the indices of bands that are flagged, dead or filled across the scene.
+    `bad` holds the sorted indices of bands that are flagged, dead or filled across the scene.
     """
 
     count: int
@@ -45,7 +45,11 @@ class Bands:
 
     def good_values(self, stored: NDArray[Any]) -> NDArray[Any]:
         """Drop the bad bands from the last axis."""
-        return stored.take(self.good, axis=-1) if self.bad else stored
+        if not self.bad:
+            return stored
+        # Copying runs of bands is several times faster than picking them one by one.
+        runs = zip((-1, *self.bad), (*self.bad, self.count), strict=True)
+        return np.concatenate([stored[..., after + 1 : before] for after, before in runs], axis=-1)
 
     def filled(self, stored: NDArray[Any]) -> NDArray[np.bool_]:
         """Which single values are not finite, or are the declared fill.

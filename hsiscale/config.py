@@ -30,7 +30,7 @@ class _TextLoader(_Loader):
 
 
 for _kind in ("bool", "int", "float", "timestamp"):
-    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", _TextLoader.construct_yaml_str)
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", yaml.SafeLoader.construct_yaml_str)  # type: ignore[type-var]
 
 
 def load_mapping(text: bytes, file_name: str, as_text: bool = False) -> dict[str, Any]:

@@ -15,6 +15,11 @@ from affine import Affine
 PATCH = 96
 
 
+def moved(transform: Affine, x: Any, y: Any) -> tuple[Any, Any]:
+    """`transform @ (x, y)` for arrays, which affine's types don't admit."""
+    return transform @ (x, y)
+
+
 def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 

@@ -127,7 +127,8 @@ import hsiscale, os, subprocess, sys
 from hsiscale.engines import Placement, start_engine
 with start_engine(Placement("ray")):
     import ray
-    hsiscale.train({str(farm.cube)!r}, {str(tmp_path / "m")!r}, settings={{"steps": 4}}, engine="ray", workers=2)
+    hsiscale.train({str(farm.cube)!r}, {str(tmp_path / "m")!r},
+                   settings={{"steps": 4}}, engine="ray", workers=2)
     join = f"import ray; ray.init({{ray.get_runtime_context().gcs_address!r}})"
     stranger = {{**os.environ, "RAY_AUTH_TOKEN": "guess"}}
     print(subprocess.run([sys.executable, "-c", join], env=stranger, capture_output=True).stderr)

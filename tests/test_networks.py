@@ -63,6 +63,15 @@ def test_stored_gabor_maps_give_what_filtering_gives(network):
         assert torch.allclose(network(image, stored), network(image))
 
 
+def test_training_in_mixed_precision_gives_finite_gradients(network):
+    image = spectra(16)
+    image[0, :5, :7] = 0
+    with torch.autocast("cpu", torch.float16):
+        logits = network.train()(image)
+    logits.float().square().mean().backward()
+    assert all(each.grad.isfinite().all() for each in network.parameters())
+
+
 def test_the_papers_network_treats_no_data_as_it_treats_an_edge():
     network = build_network("dual-tunnel", {"inputs": 8, "classes": 5, **SHAPES["fusion"][1]})
     network.initialise(torch.randn(8, 3))
@@ -88,7 +97,7 @@ def test_edge_aware_smoothing_and_enlarging_equal_their_formulas():
         total, weight = start
         for row, col in places:
             if 0 <= row < 5 and 0 <= col < 6 and present[batch, row, col]:
-                likeness = 1 / (1 + sharpness @ (guide[:, batch, row, col] - own_guide) ** 2)
+                likeness = 1 / (1 + (sharpness @ (guide[:, batch, row, col] - own_guide) ** 2) ** 2)
                 total, weight = total + likeness * cells[batch, row, col], weight + likeness
         return total / weight if weight else None
 

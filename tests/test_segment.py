@@ -161,14 +161,29 @@ def test_a_cube_with_a_lost_or_cut_chunk_is_refused_not_mapped(farm, tmp_path, k
     assert [each.name for each in tmp_path.iterdir()] == ["cube.zarr"]
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+NEEDS_A_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_A_GPU)])
 @pytest.mark.parametrize("model", ["model", "paper_model"])
-def test_a_gpu_gives_the_cpus_map(farm, model):
+def test_float16_after_the_product_gives_the_same_map(farm, tmp_path, model, device):
     trained = read_model(Location.of(getattr(farm, model)))
-    (strip,) = open_source(farm.cube, SceneOptions()).strips
+    values = farm.values[:60, :70].copy()
+    values[:9, :13] = 0
+    (strip,) = open_source(save_envi(tmp_path / "a.hdr", values), SceneOptions()).strips
     maps = []
-    for device in ("cpu", "cuda"):
+    for place, dtype in (("cpu", torch.float32), (device, torch.float16)):
         decider = Decider(trained.temperature, trained.familiarity)
+        segmenter = TileSegmenter(trained.network, decider, place, dtype)
         reader = match_strip(strip, trained, "model", False).reader(1)
-        maps.append(TileSegmenter(trained.network, decider, device)(reader, reader.extent).index)
-    assert (maps[0] != maps[1]).mean() < 0.005
+        maps.append(segmenter(reader, reader.extent))
+    assert (maps[0].index != maps[1].index).mean() < 0.01
+    assert np.abs(maps[0].confidence.astype(int) - maps[1].confidence).max() <= 5
+
+
+@NEEDS_A_GPU
+@pytest.mark.parametrize("recipe", ["default", "pca-fusion"])
+def test_a_model_trained_on_a_gpu_maps_on_the_cpu(farm, tmp_path, recipe):
+    model = hsiscale.train(farm.cube, tmp_path / "m", recipe=recipe, device="cuda")
+    result = hsiscale.segment(farm.cube, model, tmp_path / "r", device="cpu")
+    assert (crop(result) == farm.truth).mean() > 0.95

@@ -74,7 +74,7 @@ def map_on_ray(
 @functools.lru_cache(maxsize=1)
 def _ledger_on(node: str, job: str) -> Any:
     """A job starts one ledger, which ends with it."""
-    return ray.remote(Ledger).options(**_pinned_to(node)).remote()  # type: ignore[attr-defined]
+    return ray.remote(Ledger).options(**_pinned_to(node)).remote()
 
 
 def _pinned_to(node: str) -> dict[str, Any]:

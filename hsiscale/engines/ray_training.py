@@ -15,6 +15,7 @@ import torch
 from ray.exceptions import RayError
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
+from ray.train.v2.api.config import FailureConfig
 
 from hsiscale.engines.shipment import Shipment
 from hsiscale.errors import HsiscaleError
@@ -50,7 +51,7 @@ def train_on_ray(
             run_config=ray.train.RunConfig(
                 name=f"hsiscale-{uuid.uuid4().hex}",
                 storage_path=scratch,
-                failure_config=ray.train.FailureConfig(_RESTARTS, controller_failure_limit=0),
+                failure_config=FailureConfig(_RESTARTS, controller_failure_limit=0),
             ),
         )
         try:

@@ -67,7 +67,7 @@ class Normaliser:
 
 
 def feature_floor(count: int, rectified: int) -> NDArray[np.float32]:
-    return np.repeat(np.float32([-FEATURE_LIMIT, 0]), [count - rectified, rectified])
+    return np.repeat(np.array([-FEATURE_LIMIT, 0], np.float32), [count - rectified, rectified])
 
 
 def by_own_mean(spectra: NDArray[Any], plus: float = 0) -> NDArray[Any]:
@@ -129,7 +129,7 @@ class FoldedProduct:
         height, width, count = values.shape
         if self._matrix.is_cuda:
             # Integers cross the bus at half the size of floats.
-            pinned = torch.from_numpy(np.require(values, requirements="CW")).pin_memory()
+            pinned = torch.from_numpy(np.require(values, requirements=["C", "W"])).pin_memory()
             spectra = pinned.to(self._matrix.device, non_blocking=True).float()
             yield slice(None), linear(spectra, self._matrix, self._offset)
             return

@@ -50,13 +50,13 @@ def _dataset(location: Location) -> Iterator[DatasetReader]:
     def only_this_file(path: str, mode: str = "rb") -> BinaryIO:
         if path != location.name:
             raise FileNotFoundError(path)
-        return open_file()
+        return open_bytes()
 
     driver, kind = ("PNG", "a PNG image") if location.suffix == ".png" else ("GTiff", "a GeoTIFF")
     path, opener = (location.path, None) if location.is_local else (location.name, only_this_file)
     with (
         reading(location, kind, *_FAILURES),
-        location.opener() as open_file,
+        location.opener() as open_bytes,
         rasterio.Env(**_SETTINGS),
     ):
         with _OPENING, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):

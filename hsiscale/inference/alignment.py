@@ -34,8 +34,8 @@ class Reference:
 
     `moment` is the second moment of spectra divided by their mean, and `brightness` the range of
     the flights' medians of that mean. `to_axes` takes log shapes to axes along which each kind of
-    ground has unit variance and gains have variances `gain_variance`. `kinds` lie on those axes, and
-    `kind_brightness` is relative to their flight's. `own_improvement` is the most that aligning
+    ground has unit variance and gains have variances `gain_variance`. `kinds` lie on those axes,
+    and `kind_brightness` is relative to their flight's. `own_improvement` is the most that aligning
     gains on a training flight.
     """
 

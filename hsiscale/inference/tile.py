@@ -38,9 +38,11 @@ class SceneReader:
 class TileSegmenter:
     """One model, ready to run. It pickles, and moves to its device on first use."""
 
-    def __init__(self, network: Network, decider: Decider, device: str) -> None:
+    def __init__(
+        self, network: Network, decider: Decider, device: str, dtype: torch.dtype | None = None
+    ) -> None:
         self._network, self._decider, self._device = network.for_inference(), decider, device
-        self._dtype = torch.float32 if device == "cpu" else torch.float16
+        self._dtype = dtype or (torch.float32 if device == "cpu" else torch.float16)
 
     @cached_property
     def _placed(self) -> tuple[Network, Decider]:
@@ -102,7 +104,7 @@ class TileSegmenter:
                 continue
             local = Window(strip.row - held.row, strip.col - held.col, *strip.shape)
             decided = decide(network.head(image, context, local)[0], features[local.slices])
-            layers = result.index, result.confidence, result.unfamiliar
+            layers: list[NDArray[Any]] = [result.index, result.confidence, result.unfamiliar]
             for layer, values in zip(layers, decided, strict=True):
                 np.copyto(layer[kept.within(tile)], values[kept.within(strip)], "unsafe", present)
 

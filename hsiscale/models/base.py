@@ -33,7 +33,6 @@ class Network(nn.Module, ABC):
     reach: int
     block: tuple[int, int]
     head_rows: int
-    balances: tuple[float, ...] = (1.0,)
 
     @abstractmethod
     def front(self, spectra: Tensor) -> Tensor:
@@ -50,9 +49,6 @@ class Network(nn.Module, ABC):
     def gabor_maps(self, features: Tensor) -> Tensor | None:
         """The spatial tunnel's filtered components, which no training changes."""
         return None
-
-    def set_balance(self, balance: float) -> None:
-        """Take one of `balances`: settings for inference, which held-out ground chooses among."""
 
     def initialise(self, projection: Tensor | None) -> None:
         """Set what is fitted or drawn rather than learned. A stored model has this already."""
@@ -129,4 +125,4 @@ class GroundMask:
         if self._measured is None:
             return maps
         scale = self._measured.shape[-1] // maps.shape[-1]
-        return maps * nn.functional.max_pool2d(self._measured, scale)
+        return maps * nn.functional.max_pool2d(self._measured, scale).to(maps.dtype)

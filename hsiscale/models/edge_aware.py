@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
 # A guide so unlike any real one that its pixel has no weight.
-_ABSENT = 1e8
+_ABSENT = 1e5
 
 
 def without(guide: Tensor, present: Tensor) -> Tensor:
@@ -76,9 +76,9 @@ def enlarge(
 
 def _likeness(difference: Tensor, sharpness: Tensor) -> Tensor:
     """Overwrites `difference`, which needs no gradient."""
-    with torch.autocast(difference.device.type, enabled=False):  # distances overflow float16
+    with torch.autocast(difference.device.type, enabled=False):  # the square overflows float16
         distance = (sharpness[None] @ difference.square_().flatten(1)).view(difference.shape[1:])
-        return distance.add(1).reciprocal()
+        return distance.square().add_(1).reciprocal()
 
 
 def _shares(weights: Tensor) -> Tensor:

@@ -47,9 +47,6 @@ class LightNetwork(Network):
     reach = 44
     block = 288, 768
     head_rows = 16
-    # The spectral tunnel's weight: low suits large fields, and high small objects.
-    balances = 0.5, 0.2, 1.0, 2.0
-    balance: Tensor
 
     def __init__(self, inputs: int, classes: int) -> None:
         super().__init__()
@@ -67,11 +64,7 @@ class LightNetwork(Network):
         # One row for each smoothing step and one for enlarging, flat so that it isn't decayed.
         sharpness = torch.full(((len(_SMOOTHING_STEPS) + 1) * self.guides,), _FIRST_SHARPNESS)
         self.log_sharpness = nn.Parameter((sharpness / self.guides).log())
-        self.register_buffer("balance", torch.tensor(self.balances[0]))
         nn.init.constant_(self.spectral.get_parameter("1.weight"), _SPECTRAL_GAIN)
-
-    def set_balance(self, balance: float) -> None:
-        self.balance.fill_(balance)
 
     def front(self, spectra: Tensor) -> Tensor:
         learned = channels_last(self.learned(channels_first(spectra)))
@@ -107,9 +100,8 @@ class LightNetwork(Network):
         spectral = channels_last(self.spectral(channels_first(pixels)))
         if self.training:
             kept = torch.rand(len(pixels), 1, 1, 1, device=pixels.device) >= _SPECTRAL_DROPOUT
-            hidden = (spatial + spectral * kept).relu_()
-        else:
-            hidden = spatial.addcmul_(spectral, self.balance).relu_()
+            spectral = spectral * kept
+        hidden = (spatial + spectral if self.training else spatial.add_(spectral)).relu_()
         # With classes first, the sums and maxima across them that follow are vectorised.
         weight, bias = self.classifier.weight, self.classifier.bias
         logits = linear(weight, hidden.view(-1, _WIDTH)).add_(bias[:, None])

@@ -6,7 +6,7 @@ of the stored bytes, and makes a missing chunk an error where zarr-python would 
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 import xxhash
@@ -20,7 +20,8 @@ from hsiscale.location import Location
 # Our callers are the parallelism, and Blosc's own threads sit behind one lock.
 blosc.use_threads = False
 
-BLOSC_CODEC, BLOSC_LEVEL = "lz4", 5
+BLOSC_CODEC: Final = "lz4"
+BLOSC_LEVEL = 5
 
 # For each file that a task wrote, by its path in the store: its size and checksum.
 Written = dict[str, tuple[int, str]]

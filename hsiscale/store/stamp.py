@@ -1,4 +1,4 @@
-"""The stamp that says what a store is. It lies in the store's *root file*, which is written last."""
+"""The stamp that says what a store is. It lies in its *root file*, which is written last."""
 
 import hashlib
 import json

@@ -67,8 +67,8 @@ class CropSampler:
         anchors = np.argwhere(targets[patch.core.slices] == label)
         anchor = random.choice(anchors) + patch.core.row
         corner = (anchor - random.integers(_INSET, CROP - _INSET, 2)).clip(0, len(targets) - CROP)
-        window = Window(*corner, CROP, CROP).slices
-        turns, flip = random.integers(4), random.choice([1, -1])
+        window = Window(corner[0], corner[1], CROP, CROP).slices
+        turns, flip = int(random.integers(4)), random.choice([1, -1])
         return (
             np.rot90(patch.spectra[window], turns)[::flip].copy(),
             np.rot90(targets[window], turns)[::flip].copy(),

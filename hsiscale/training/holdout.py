@@ -14,7 +14,7 @@ import numpy as np
 from affine import Affine
 from numpy.typing import NDArray
 
-from hsiscale.grid import PATCH, Window
+from hsiscale.grid import PATCH, Window, moved
 
 HELD_SHARE = 0.2
 _WANTED_BLOCKS = 150
@@ -46,10 +46,10 @@ class Ground:
         side: int,
         shift: tuple[int, int] = (0, 0),
     ) -> NDArray[np.int64]:
-        x, y = self.to_plane @ (cols + 0.5, rows + 0.5)
+        x, y = moved(self.to_plane, cols + 0.5, rows + 0.5)
         down, across = (
-            np.floor((along + moved) / side).astype(np.int64) % 2**_BITS
-            for along, moved in zip((y, x), shift, strict=True)
+            np.floor((along + by) / side).astype(np.int64) % 2**_BITS
+            for along, by in zip((y, x), shift, strict=True)
         )
         return (self.plane << 2 * _BITS) | (down << _BITS) | across
 

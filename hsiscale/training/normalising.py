@@ -36,7 +36,7 @@ class SpectralStatistics:
     def of(
         cls, recipe: Recipe, image: NDArray[Any], used: NDArray[np.bool_], softening: float
     ) -> Self:
-        """From the `used` pixels of physical values, as (y, x, band). `softening` is in their units."""
+        """From the `used` pixels of (y, x, band). `softening` is in the same physical units."""
         if recipe.spectra == "standardised":
             return cls(Moments.of(image[used]), Moments.of(image[:0, 0]))
         shapes = by_own_mean(image, softening)
@@ -93,7 +93,7 @@ def disturbances(
     gains = np.array([2 * along, np.cos(2 * np.pi * along) / 2, 2 * np.exp(-6 * along)])
     gains -= np.average(gains, axis=1, weights=np.abs(mean) + 1e-12)[:, None]
     return Disturbances(
-        noise=np.linalg.qr(_TRAINED_NOISE * mean[:, None] * basis, mode="r").astype(np.float32),
+        noise=np.linalg.qr(_TRAINED_NOISE * mean[:, None] * basis).R.astype(np.float32),
         light=(_TRAINED_LIGHT * gains * mean @ basis).astype(np.float32),
     )
 

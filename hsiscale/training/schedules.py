@@ -129,7 +129,7 @@ class PlateauSchedule(Schedule):
 
 
 class CycleSchedule(Schedule):
-    """The default's: one cycle without the held-out ground, which is then judged, and one on all."""
+    """The default's: a cycle without the held-out ground, which is then judged, and one on all."""
 
     unit, margin, final_roles = "steps", CROP // 2, (Role.TRAIN, Role.VALIDATION, Role.GAP)
     first_share, warm_up, steps_per_round = 0.45, 0.15, 50
@@ -210,13 +210,6 @@ class CycleSchedule(Schedule):
         state["finished"] = state["done"] == self.length
         if state["done"] != self._judged_at:
             return {}
-        trials = {}
-        for balance in network.balances:
-            network.set_balance(balance)
-            trials[balance] = validate(
-                network, self.patches, self.team, role=Role.VALIDATION, with_margin=True
-            )
-        balance, judged = max(trials.items(), key=lambda trial: trial[1].accuracy)
-        network.set_balance(balance)
+        judged = validate(network, self.patches, self.team, role=Role.VALIDATION, with_margin=True)
         state["validation"] = asdict(judged)
         return judged.figures()

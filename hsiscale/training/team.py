@@ -15,8 +15,9 @@ class Team:
         joined = distributed.is_available() and distributed.is_initialized()
         self.rank = distributed.get_rank() if joined else 0
         self.size = distributed.get_world_size() if joined else 1
+        # Ray Train has made this worker's own GPU the current one.
         self.device = torch.device(
-            device, torch.cuda.current_device() if device == "cuda" else None
+            f"cuda:{torch.cuda.current_device()}" if device == "cuda" else device
         )
 
     @property

@@ -9,7 +9,7 @@ from hsiscale.analysis.drift import FlightLight
 from hsiscale.features.per_pixel import FoldedProduct, LinearMap
 from hsiscale.features.resampling import check_overlap, to_model_bands
 from hsiscale.features.true_color import TrueColor
-from hsiscale.grid import PATCH, Grid
+from hsiscale.grid import PATCH, Grid, moved
 from hsiscale.inference.alignment import align
 from hsiscale.inference.model import Model
 from hsiscale.inference.tile import SceneReader
@@ -50,7 +50,7 @@ class MatchedStrip:
                 from hsiscale.geodesy import pixels_to_pixels
 
                 place = pixels_to_pixels(trained_grid, grid)
-                cols, rows = place @ (points[:, 1] + 0.5, points[:, 0] + 0.5)
+                cols, rows = moved(place, points[:, 1] + 0.5, points[:, 0] + 0.5)
                 placed = np.floor(np.column_stack([rows, cols]))
                 found.append(placed[((placed >= 0) & (placed < grid.shape)).all(axis=1)])
             elif cube["survey"] == self.strip.survey.checksum:

@@ -1,4 +1,4 @@
-"""Filling the patch store: one pass over the labelled patches for statistics, and one to extract."""
+"""Filling the patch store: a pass over the labelled patches for statistics, and one to extract."""
 
 from dataclasses import dataclass, fields
 from functools import cached_property
