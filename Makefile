@@ -30,3 +30,6 @@ lint: setup
 
 bench: setup
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.wide
+	$(BIN)/python -m benchmarks.answers
+	$(BIN)/python -m benchmarks.nights

@@ -257,6 +257,10 @@ class Location:
 PathLike = str | os.PathLike[str] | Location
 
 
+def one_or_many(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
+    return [paths] if isinstance(paths, str | os.PathLike | Location) else list(paths)
+
+
 def _stat(meta: Any) -> FileStat:
     modified = meta["last_modified"]
     return FileStat(meta["size"], meta["e_tag"] or str(modified), modified.timestamp())

@@ -139,8 +139,10 @@ class CycleSchedule(Schedule):
     def planned_length(recipe: Recipe, patches: PatchSet) -> int:
         if recipe["steps"] is not None:
             return int(recipe["steps"])
-        # More ground needs more steps. More labels on the same ground don't.
-        return int(np.clip(round(600 * len(patches.counts) ** 0.5, -2), 600, 20_000))
+        # More ground needs more steps, and more labels on the same ground don't. But a few labels
+        # are soon learned, however far apart they lie.
+        steps = min(600 * len(patches.counts) ** 0.5, 46 * patches.counts.sum() ** 0.5)
+        return int(np.clip(round(steps, -2), 600, 20_000))
 
     @property
     def _judged_at(self) -> int:

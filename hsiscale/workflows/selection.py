@@ -12,7 +12,7 @@ from hsiscale.analysis.parcels import Parcels, read_parcels
 from hsiscale.config import parse_day
 from hsiscale.errors import InputError
 from hsiscale.formats.tables import listed
-from hsiscale.location import Location, PathLike
+from hsiscale.location import Location, PathLike, one_or_many
 from hsiscale.progress import log
 
 Results = PathLike | Sequence[PathLike]
@@ -79,9 +79,7 @@ class Selection:
 
 
 def locations_of(results: Results) -> list[Location]:
-    if isinstance(results, str) or not isinstance(results, Sequence):
-        return [Location.of(results)]
-    return list(map(Location.of, results))
+    return list(map(Location.of, one_or_many(results)))
 
 
 def open_parcels(

@@ -18,7 +18,7 @@ from hsiscale.engines.local import LocalEngine
 from hsiscale.engines.own_process import in_own_process
 from hsiscale.errors import HsiscaleError, InputError
 from hsiscale.features.true_color import TrueColor
-from hsiscale.location import Location, PathLike
+from hsiscale.location import Location, PathLike, one_or_many
 from hsiscale.progress import log
 from hsiscale.store.chunks import checksum
 from hsiscale.store.publication import Draft, Publication
@@ -61,10 +61,10 @@ def study(
 ) -> str:
     """Train and test recipes side by side. Returns the folder that holds the tables."""
     placement, target = Placement(engine, workers, device), Location.of(out)
-    named = cubes if isinstance(cubes, list | tuple) else [cubes]
+    named = one_or_many(cubes)
     if not named:
         raise InputError("No cube was given to study. Name at least one.")
-    given = [Location.of(each) for each in named]  # type: ignore[arg-type]
+    given = [Location.of(each) for each in named]
     opened = open_cubes(given)
     request = LabelRequest(test_labels, class_field, classes, unlabelled, layer, label_variable)
     if test_labels is None and any(each is not None for each in vars(request).values()):

@@ -6,7 +6,7 @@ from typing import Any
 from hsiscale.classes import ClassTable
 from hsiscale.engines import Placement, start_engine
 from hsiscale.errors import InputError
-from hsiscale.location import Location, PathLike
+from hsiscale.location import Location, PathLike, one_or_many
 from hsiscale.store.cube import Cube
 from hsiscale.store.model import read_card, write_model
 from hsiscale.store.publication import Publication
@@ -49,8 +49,8 @@ def train(
     chosen = chosen.with_settings(parse_settings(settings))
     class_files = [] if classes is None else [Location.of(classes)]
     known = _known_classes(class_files[0]) if class_files else None
-    named = cubes if isinstance(cubes, list | tuple) else [cubes]
-    given = [Location.of(each) for each in named if each != demo_scene.NAME]  # type: ignore[arg-type]
+    named = one_or_many(cubes)
+    given = [Location.of(each) for each in named if each != demo_scene.NAME]
     opened = open_cubes(given)
     if not named:
         raise InputError("No cube was given to train on. Name at least one.")
