@@ -1,9 +1,9 @@
 """What a hectare costs on S3 and on a disk: core seconds, requests and stored bytes.
 
-    python -m benchmarks.buckets MODEL
+    python -m benchmarks.buckets
 
-MODEL is one for Indian Pines, such as the demo's. The flight is simulated, at 0.1 m. The server is
-the tests' SeaweedFS on loopback, so a real network's latency is not in these figures.
+The flight is simulated, at 0.1 m, and the model is trained briefly. The server is the tests'
+SeaweedFS on loopback, so a real network's latency is not in these figures.
 """
 
 import argparse
@@ -20,14 +20,13 @@ from hsiscale.location import Location
 from hsiscale.progress import log
 from tests.s3_server import BUCKET, Link, aws_environment, s3_server
 
-HEIGHT, WIDTH = 3072, 768
-HECTARES = HEIGHT * WIDTH / 1e6
+WIDTH = 768
 
 
-def core_seconds(work):
-    """The best of three. The server's own work is left out, as a cloud's would be."""
+def core_seconds(work, repeats):
+    """The best run's. The server's own work is left out, as a cloud's would be."""
     times = []
-    for _ in range(3):
+    for _ in range(repeats):
         started = time.process_time()
         work()
         times.append(time.process_time() - started)
@@ -41,7 +40,7 @@ def megabytes(place):
 
 def steps_in(root, model):
     source, cube = root / "simulated.hdr", root / "cube.zarr"
-    options = {"any_resolution": True, "overwrite": True, "workers": 2}
+    options = {"overwrite": True, "workers": 2}
     return {
         "ingest": lambda: hsiscale.ingest(source, cube, overwrite=True, workers=2),
         "segment a cube": lambda: hsiscale.segment(cube, model, root / "map.zarr", **options),
@@ -49,33 +48,40 @@ def steps_in(root, model):
     }
 
 
-def main(model):
+def main(height, repeats):
+    hectares = height * WIDTH / 1e6
     log.setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as folder, s3_server() as endpoint, Link(endpoint) as link:
         disk, bucket = Location.of(folder), Location.of(f"s3://{BUCKET}/flight")
         os.environ.update(aws_environment(endpoint))
-        write_flight(folder, HEIGHT, WIDTH)
+        header, labels = write_flight(f"{folder}/small", 192, 192)
+        cube = hsiscale.ingest(header, disk / "small.zarr", labels=labels)
+        model = hsiscale.train(cube, disk / "model", settings={"steps": 40}, workers=1)
+        write_flight(folder, height, WIDTH)
         for name in ("simulated.hdr", "simulated.bil"):
             with (bucket / name).written_locally() as path:
                 path.symlink_to((disk / name).path)
         rows, on_disk = [], steps_in(disk, model)
         for name, on_s3 in steps_in(bucket, model).items():
-            seconds = [f"{core_seconds(each) / HECTARES:.2f}" for each in (on_disk[name], on_s3)]
             os.environ["AWS_ENDPOINT_URL"] = link.endpoint
             link.requests.clear()
-            on_s3()
+            on_s3()  # counts the requests, and warms up
             os.environ["AWS_ENDPOINT_URL"] = endpoint
+            seconds = [
+                f"{core_seconds(each, repeats) / hectares:.2f}" for each in (on_disk[name], on_s3)
+            ]
             rows.append([name, *seconds, dict(Counter(method for method, _ in link.requests))])
-        print(f"{machine()}; {HECTARES:.2f} hectares")
+        print(f"{machine()}; {hectares:.2f} hectares")
         print_table(["step", "core s/ha on a disk", "on S3", "requests in all"], rows)
         hsiscale.export(disk / "map.zarr", disk / "map.tif")
         stored = ("simulated.bil", "cube.zarr", "map.zarr", "map.tif")
-        sizes = [[name, f"{megabytes(disk / name) / HECTARES:.3f}"] for name in stored]
+        sizes = [[name, f"{megabytes(disk / name) / hectares:.3f}"] for name in stored]
         print_table(["stored", "MB/ha"], sizes)
         link.shutdown()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
-    main(parser.parse_args().model)
+    parser.add_argument("--height", type=int, default=3072)
+    parser.add_argument("--repeats", type=int, default=3)
+    main(**vars(parser.parse_args()))
