@@ -188,6 +188,12 @@ def test_a_recipe_file_names_its_recipe_and_settings(farm, tmp_path, cli):
     assert facts["settings"]["learning_rate"] == 1e-4
 
 
+def test_an_empty_recipe_file_is_refused(farm, tmp_path):
+    (tmp_path / "r.yaml").touch()
+    with pytest.raises(hsiscale.InputError, match="is empty"):
+        hsiscale.train(farm.cube, tmp_path / "m", recipe=tmp_path / "r.yaml")
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

@@ -119,6 +119,8 @@ def named_recipe(name: str) -> Recipe:
 def recipe_from_yaml(text: bytes, file_name: str) -> Recipe:
     """A file with `recipe: NAME`, which may be left out for `default`, and its settings."""
     fields = load_mapping(text, file_name)
+    if not fields:
+        raise InputError(f"{file_name} is empty. Start it with a line such as `recipe: default`.")
     try:
         return named_recipe(str(fields.pop("recipe", "default"))).with_settings(fields)
     except InputError as error:
