@@ -1,9 +1,11 @@
 """The Ray engine, on a real embedded Ray."""
 
 import contextlib
+import functools
 import os
 import shutil
 import signal
+import subprocess
 import time
 
 import numpy as np
@@ -13,6 +15,7 @@ import pytest
 import hsiscale
 from hsiscale.engines import Placement, start_engine
 from tests.farm import assert_same_map, crop, files_in, save_envi, save_npy, start
+from tests.ray_head import end_with_children
 
 
 class TestOnOneRay:
@@ -93,7 +96,9 @@ def test_ctrl_c_leaves_nothing_running(farm, tmp_path, moment):
         "--set",
         "steps=99999",
     )
-    with start(*command, env=environment) as process:
+    # A test run that a script put in the background ignores Ctrl-C, and would pass that on.
+    heed_ctrl_c = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with start(*command, env=environment, preexec_fn=heed_ctrl_c) as process:
         assert any(moment in line for line in process.stderr)
         while len(marked()) < 3:
             time.sleep(0.05)
@@ -102,7 +107,11 @@ def test_ctrl_c_leaves_nothing_running(farm, tmp_path, moment):
                 assert process.poll() is None
                 time.sleep(0.1)
         process.send_signal(signal.SIGINT)
-        _, messages = process.communicate(timeout=120)
+        try:
+            _, messages = process.communicate(timeout=120)
+        except subprocess.TimeoutExpired:
+            end_with_children(process.pid)
+            raise
     assert (process.returncode, "Traceback" in messages) == (130, False), messages
     assert psutil.wait_procs(marked(), timeout=5)[1] == []
 
