@@ -9,7 +9,8 @@ from sklearn import metrics
 import hsiscale
 from hsiscale.analysis.metrics import scores
 from hsiscale.classes import ClassTable, CropClass
-from tests.farm import crop, save_npy, scene
+from tests.farm import crop, save_envi, save_npy, scene
+from tests.maps import MAIZE, NONE, WHEAT, field, filled, save_result, save_shapes, utm
 
 CLASSES = ClassTable(CropClass.of(each) for each in range(5))
 
@@ -61,3 +62,26 @@ def test_labels_that_do_not_fit_are_refused(farm, tmp_path):
             hsiscale.evaluate(farm.result, save_npy(tmp_path / "l.npy", labels))
     with pytest.raises(hsiscale.InputError, match="no split"):
         hsiscale.evaluate(farm.result, split="test")
+
+
+def test_shared_ground_is_scored_once_for_each_date_by_the_strip_that_wins(tmp_path):
+    maps, june, east = tmp_path / "maps", {"acquired": "2024-06-01"}, filled(WHEAT)
+    east[:10] = NONE
+    save_result(maps / "west", filled(MAIZE), confidence=0.6, **june)
+    save_result(maps / "east", east, utm(60), confidence=0.9, **june)
+    labels = save_shapes(tmp_path / "l.gpkg", [field(0, 0, 160, 100)], crop=["Maize"])
+    figures = hsiscale.evaluate(maps, labels)
+    assert (figures["confusion"][0], figures["unmapped_pixels"]) == ([6400, 9000, 0], 600)
+    save_result(maps / "july", filled(MAIZE), acquired="2024-07-01")
+    assert hsiscale.evaluate(maps, labels)["confusion"][0] == [16_400, 9000, 0]
+
+
+def test_ground_labelled_on_one_strip_is_scored_whichever_wins(farm, tmp_path):
+    for name, columns, east in (("a", np.s_[:60], 500_000), ("b", np.s_[30:90], 500_003)):
+        save_envi(tmp_path / f"f/{name}.hdr", farm.values[:40, columns], origin=(east, 5_300_000))
+    cubes = hsiscale.ingest(tmp_path / "f", tmp_path / "cubes")
+    corner = np.pad(farm.truth[:5, 80:90], ((0, 35), (50, 0)))
+    for name, labels in (("a", farm.truth[:40, :60]), ("b", corner)):
+        hsiscale.label(f"{cubes}/{name}.zarr", save_npy(tmp_path / "l.npy", labels))
+    figures = hsiscale.evaluate(hsiscale.segment(cubes, farm.model, tmp_path / "maps"))
+    assert np.sum(figures["confusion"]) == 40 * 60 + 5 * 10

@@ -1,5 +1,6 @@
 """Labels from the user's file to the map and its score."""
 
+import itertools
 import json
 
 import numpy as np
@@ -8,6 +9,7 @@ import xarray as xr
 from shapely import box
 
 import hsiscale
+from hsiscale.location import Location
 from tests.farm import crop, files_in, save_envi, save_npy, scene
 from tests.label_files import save_polygons, save_raster, save_table
 
@@ -124,6 +126,34 @@ def test_a_bad_file_leaves_the_old_labels(farm, tmp_path, cli):
         assert files_in(tmp_path) == before
 
 
+def test_label_stopped_at_any_write_leaves_the_old_labels(farm, tmp_path, monkeypatch):
+    for name, east in (("a", 500_000), ("b", 500_002)):
+        save_envi(tmp_path / f"flight/{name}.hdr", farm.values[:9, :30], origin=(east, 5_300_000))
+    old, new = (
+        save_polygons(tmp_path / f"{name}.geojson", [box(0, 0, 50, height)], crop=[name])
+        for name, height in (("old", 9), ("new", 4))
+    )
+    cubes = hsiscale.ingest(tmp_path / "flight", tmp_path / "cubes", labels=old)
+    before, write = files_in(cubes), Location.write
+
+    for writes_allowed in itertools.count():
+        writes = itertools.count()
+
+        def stopping(file, data, writes=writes, allowed=writes_allowed):
+            if file.url.startswith(cubes) and next(writes) == allowed:
+                raise KeyboardInterrupt
+            write(file, data)
+
+        monkeypatch.setattr(Location, "write", stopping)
+        try:
+            hsiscale.label(cubes, new)
+            break
+        except KeyboardInterrupt:
+            assert files_in(cubes) == before
+    assert writes_allowed == 8
+    assert (labels_in(f"{cubes}/b.zarr") == 1).sum() == 4 * 30
+
+
 def test_a_relabelled_cube_is_not_taken_for_finished_work(farm, tmp_path):
     cube = hsiscale.ingest(farm.header, tmp_path / "cube.zarr", labels=farm.labels)
     hsiscale.train(cube, tmp_path / "model", settings=QUICK)
@@ -151,11 +181,11 @@ def test_one_polygon_file_labels_a_flight_and_may_miss_a_strip(farm, tmp_path, c
     assert cli("train", cubes, "--model", tmp_path / "model", "--set", "steps=4").status == 0
     assert classes_of(tmp_path / "model") == NAMES
     assert cli("segment", cubes, "--model", tmp_path / "model", "--out", maps).status == 0
-    mapped = np.hstack([crop(maps / f"{name}.zarr") for name in ("west", "east")])
-    truth = np.hstack([farm.truth[:, :100], farm.truth[:, 70:]])
+    mapped = hsiscale.open_season([maps]).crop[0, :200, :170].values
     for labels in ([], ["--labels", fields], ["--labels", named], ["--labels", cubes]):
         figures = json.loads(cli("evaluate", maps, *labels, "--json").out)
-        assert figures["oa"] == pytest.approx((mapped == truth).mean())
+        assert figures["oa"] == pytest.approx((mapped == farm.truth).mean())
+        assert np.sum(figures["confusion"]) == farm.truth.size
 
 
 @pytest.mark.parametrize("origins", [(None, None), ((5e5, 53e5), (500_020, 53e5))])

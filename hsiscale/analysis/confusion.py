@@ -1,14 +1,16 @@
-"""Counting a map against labels, window by window."""
+"""Counting a mosaic against labels, window by window. Ground that strips share counts once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hsiscale.analysis.mosaic import Mosaic, Strip, number_of
+from hsiscale.analysis.regridding import TILE, Regridded
+from hsiscale.analysis.tally import OwnGround, own_grounds
 from hsiscale.classes import NO_CLASS, ClassTable
-from hsiscale.grid import PATCH, Tiling, Window, round_up
-from hsiscale.store.result import Result
+from hsiscale.grid import Tiling, Window
 
 Truth = Callable[[Window], NDArray[np.uint32]]
 
@@ -27,26 +29,55 @@ class Counts:
         return Counts(*(mine + vars(other)[name] for name, mine in vars(self).items()))
 
 
-def count_against(result: Result, truth: Truth, classes: ClassTable) -> Counts:
-    """`truth` gives class ids on the result's grid, and `classes` holds those of both."""
-    size = len(classes)
+def count_against(
+    mosaic: Mosaic, truths: Mapping[Strip, Truth], classes: ClassTable
+) -> Iterator[Counts]:
+    """Each strip's counts. A truth gives ids on its strip's grid, and `classes` holds all ids."""
+    for ground in own_grounds(mosaic):
+        yield _count(ground, _any_strips_truth(ground, truths), classes)
+
+
+def _any_strips_truth(ground: OwnGround, truths: Mapping[Strip, Truth]) -> Truth:
+    """The strip that wins some ground may not be the one on which it was labelled."""
+
+    def moved(strip: Strip) -> Regridded:
+        # Regridding gives 0 beyond a strip, which is what NO_CLASS plus one wraps to.
+        return Regridded(lambda window: truths[strip](window) + 1, strip.grid, ground.grid)
+
+    own = ground.mosaic.strips[ground.place]
+    others = [moved(each) for each in ground.mosaic.strips if each is not own]
+
+    def read(window: Window) -> NDArray[np.uint32]:
+        ids = truths[own](window)
+        for other in others:
+            ids = np.where(ids == NO_CLASS, other(window) - np.uint32(1), ids)
+        return ids
+
+    return read
+
+
+def _count(ground: OwnGround, truth: Truth, classes: ClassTable) -> Counts:
+    result, size = ground.mosaic.strips[ground.place].result, len(classes)
+    assert result is not None
     points = result.read_summary().trained_points
+    mapped_indices = classes.indices(ground.mosaic.classes.ids)
     counts = Counts(np.zeros((size, size), np.int64), trained=len(points))
-    for window in Tiling(result.grid.window, round_up(8 * PATCH, result.chunk)):
+    for window in Tiling(ground.grid.window, TILE):
         true = truth(window)
         labelled = true != NO_CLASS
         if not labelled.any():
             continue
-        mapped = result.read_crop(window)
-        scored = labelled & (mapped != NO_CLASS)
-        cells = classes.indices(true[scored]).astype(np.int64) * size + classes.indices(
-            mapped[scored]
-        )
+        cells, winner = ground.layout.contest(window)
+        numbers, won = number_of(cells), labelled & (winner == ground.place)
+        mapped = labelled & (numbers > 0)
+        scored = won & mapped
+        pairs = classes.indices(true[scored]).astype(np.int64) * size
+        pairs += mapped_indices[numbers[scored] - 1]
         here = points - (window.row, window.col)
         rows, cols = here[((here >= 0) & (here < window.shape)).all(axis=1)].T
         counts += Counts(
-            np.bincount(cells, minlength=size**2).reshape(size, size),
-            unmapped=int(labelled.sum() - scored.sum()),
-            trained_scored=int(scored[rows, cols].sum()),
+            np.bincount(pairs, minlength=size**2).reshape(size, size),
+            unmapped=int(won.sum() - scored.sum()),
+            trained_scored=int(mapped[rows, cols].sum()),
         )
     return counts

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hsiscale.analysis.confusion import Truth, count_against
+from hsiscale.analysis.flights import find_flights, open_mosaics
 from hsiscale.analysis.metrics import scores
 from hsiscale.classes import NO_CLASS, ClassTable, Split
 from hsiscale.errors import InputError
@@ -36,7 +37,7 @@ def evaluate(
     layer: str | None = None,
     label_variable: str | None = None,
 ) -> dict[str, Any]:
-    """Score a result, or a folder of them, as a whole.
+    """Score a result, or a folder of them, as a whole. Ground counts once for each date.
 
     `labels` is a label file, a cube or a folder of cubes. Without it, they are those of the cubes
     that were segmented. Returns `oa`, `aa`, `kappa`, `classes`, `confusion` and more.
@@ -44,7 +45,10 @@ def evaluate(
     if split is not None and split not in SPLITS:
         raise InputError(f"There is no split {split!r}. Choose from {', '.join(SPLITS)}.")
     location = Location.of(result)
-    results = [Result.open(store) for store in require_stores(location, "result")]
+    require_stores(location, "result")
+    mosaics = open_mosaics(find_flights([location]))
+    strips = [strip for each in mosaics for strip in each.strips]
+    results = [strip.result for strip in strips if strip.result is not None]
     mapped = _shared_table(results)
     given = None if labels is None else Location.of(labels)
     request = LabelRequest(labels, class_field, classes, unlabelled, layer, label_variable)
@@ -58,9 +62,8 @@ def evaluate(
         truths = [
             _within(each, cube, SPLITS[split]) for each, cube in zip(truths, cubes, strict=True)
         ]
-    counts = reduce(
-        add, (count_against(*pair, table) for pair in zip(results, truths, strict=True))
-    )
+    by_strip = dict(zip(strips, truths, strict=True))
+    counts = reduce(add, (c for each in mosaics for c in count_against(each, by_strip, table)))
     if not counts.confusion.any():
         raise InputError(
             f"{given or 'The cube'} has no labelled pixel where {location} has a map. "

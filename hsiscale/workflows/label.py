@@ -1,13 +1,17 @@
 """`label`: replacing the labels of cubes, whose spectra stay where they are."""
 
+import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 
 from hsiscale.errors import InputError
 from hsiscale.location import Location, PathLike
 from hsiscale.store.cube import Cube
 from hsiscale.store.publication import exclusive
-from hsiscale.store.stamp import require_stores
-from hsiscale.workflows.labelling import LabelRequest, place_labels
+from hsiscale.store.stamp import ZARR_ROOT, require_stores
+from hsiscale.workflows.labelling import LabelRequest, StripLabels, place_labels
+
+_ARRAY = "label"
 
 
 def label(
@@ -32,10 +36,41 @@ def label(
                 "Give a file outside the cube."
             )
     placed = place_labels([(opened, each.as_scene()) for each in cubes])
-    with exclusive(location):
-        # Every cube loses its old labels first, so that a kill never leaves old and new together.
-        bare = [each.remove_labels() for each in cubes]
-        for each, on_cube in zip(bare, placed, strict=True):
-            labelled = replace(each, labels=on_cube.write(each))
-            labelled.commit(each.read_survey(), labelled.fingerprint)
+    with exclusive(location), tempfile.TemporaryDirectory(prefix="hsiscale-") as folder:
+        drafts = [(each, Location.of(folder) / str(n)) for n, each in enumerate(cubes)]
+        for (each, draft), on_cube in zip(drafts, placed, strict=True):
+            _prepare(each, on_cube, draft)
+        try:
+            _install(drafts, "new")
+        except BaseException:
+            _install(drafts, "old")
+            raise
     return str(location)
+
+
+def _prepare(cube: Cube, labels: StripLabels, draft: Location) -> None:
+    """Do all the slow work aside: the cube's files with its old labels, with none, and with new."""
+    _copy_labels(cube.location, draft / "old")
+    survey, bare = cube.read_survey(), replace(cube, location=draft / "bare", labels=None)
+    bare.commit(survey, bare.fingerprint)
+    new = replace(bare, location=draft / "new")
+    new = replace(new, labels=labels.write(new))
+    new.commit(survey, new.fingerprint)
+
+
+def _install(drafts: Sequence[tuple[Cube, Location]], version: str) -> None:
+    # Every cube disowns its labels first, so that a power cut never leaves old and new together.
+    for cube, draft in drafts:
+        _copy(ZARR_ROOT, draft / "bare", cube.location)
+    for cube, draft in drafts:
+        (cube.location / _ARRAY).delete()
+        _copy_labels(draft / version, cube.location)
+
+
+def _copy_labels(source: Location, target: Location) -> None:
+    for name in [*(f"{_ARRAY}/{name}" for name, _ in (source / _ARRAY).walk()), ZARR_ROOT]:
+        _copy(name, source, target)
+
+
+def _copy(name: str, source: Location, target: Location) -> None:
+    (target / name).write((source / name).read())
