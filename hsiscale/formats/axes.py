@@ -39,7 +39,7 @@ def choose_variable(
         if request.variable not in shapes:
             raise InputError(
                 f"{location} has no numeric variable {request.variable!r}. "
-                f"It holds {listing}: name one with --variable."
+                f"It holds {listing}: name one with {request.variable_flag}."
             )
         return request.variable
     if usual in fitting:
@@ -47,7 +47,9 @@ def choose_variable(
     if not fitting:
         raise InputError(f"{location} holds no {kind} with {rank} axes, only {listing}.")
     if len(fitting) > 1:
-        raise InputError(f"{location} holds several {kind}s: {listing}. Choose with --variable.")
+        raise InputError(
+            f"{location} holds several {kind}s: {listing}. Choose with {request.variable_flag}."
+        )
     return fitting[0]
 
 

@@ -78,7 +78,20 @@ def open_variables(
             grid = cf_grid.read_grid(source, axes)
         categories = _categories(source.array)
         time = _acquired(source)
-    return Scene(location, (location,), kind, grid, bands, read, time, read_shape, categories)
+        notes = () if request.single_band else _absent_chunks(source.array)
+    return Scene(
+        location, (location,), kind, grid, bands, read, time, read_shape, categories, notes
+    )
+
+
+def _absent_chunks(array: Variable) -> tuple[str, ...]:
+    """Zarr leaves out chunks of pure fill, so absence proves no damage and is not refused."""
+    if not (absent := array.count_absent_chunks()):
+        return ()
+    return (
+        f"{absent:,} of its chunks are not stored, and read as fill. If that is not ground outside "
+        "the flight, copy the store again.",
+    )
 
 
 def _role(source: Described, dimension: str) -> str | None:
@@ -177,7 +190,11 @@ def _bands(source: Described, axes: Axes, request: Request) -> Bands:
 
 @dataclass(frozen=True)
 class _OneFill:
-    """CF has several ways to mark a missing value, and a scene has one."""
+    """CF has several ways to mark a missing value, and a scene has one.
+
+    A spectrum that is mostly in the valid range keeps all its values: real reflectance strays
+    below 0 and above 1 in a few bands, and one filled band would cost the whole pixel.
+    """
 
     read: PixelReader
     dtype: str
@@ -188,6 +205,7 @@ class _OneFill:
     def __call__(self, window: Window) -> NDArray[Any]:
         values = self.read(window).view(self.dtype)
         missing = (values < self.valid[0]) | (values > self.valid[1])
+        missing &= missing.mean(axis=-1, keepdims=True) > 0.5
         for other in self.others:
             missing |= values == other
         return np.where(missing, np.array(self.fill).astype(self.dtype), values)

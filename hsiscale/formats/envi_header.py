@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
@@ -124,17 +125,22 @@ class Header:
         return int(number)
 
 
+def folded(name: str) -> str:
+    """A file name as macOS compares it: Finder stores é as two characters, and people type one."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 def namesakes(location: Location) -> list[Location]:
     """The files in the same folder whose names start alike, among which are a file's sidecars."""
-    start = (location.parent / location.name.partition(".")[0]).url.lower()
-    return [file for file in location.parent.children() if file.url.lower().startswith(start)]
+    start = folded((location.parent / location.name.partition(".")[0]).url)
+    return [file for file in location.parent.children() if folded(file.url).startswith(start)]
 
 
 def headers_of(data: Location, siblings: Iterable[Location]) -> list[Location]:
     """The headers that may describe a data file. `cube.bil.hdr` rules out `cube.hdr`."""
     siblings = list(siblings)
     for stem in (data.name, data.stem):
-        found = [file for file in siblings if file.name.lower() == f"{stem}.hdr".lower()]
+        found = [file for file in siblings if folded(file.name) == folded(f"{stem}.hdr")]
         if found:
             return [file for file in found if file.stem == stem] or found
     return []
@@ -142,10 +148,12 @@ def headers_of(data: Location, siblings: Iterable[Location]) -> list[Location]:
 
 def data_files_of(header: Location, siblings: Iterable[Location]) -> list[Location]:
     """The files that a header is most likely to describe. More than one is an ambiguity."""
-    stem, siblings = header.stem.lower(), list(siblings)
-    named = [file for file in siblings if stem in (file.name.lower(), file.stem.lower())]
+    stem, siblings = folded(header.stem), list(siblings)
+    if header not in siblings:  # it was typed in another spelling than the folder lists
+        header = next((file for file in siblings if folded(file.url) == folded(header.url)), header)
+    named = [file for file in siblings if stem in (folded(file.name), folded(file.stem))]
     named = [file for file in named if header in headers_of(file, siblings) and file.is_file()]
-    exact = [file for file in named if file.name.lower() == stem]
+    exact = [file for file in named if folded(file.name) == stem]
     others = [file for file in named if file.suffix not in SIDECAR_SUFFIXES]
     tiffs = [file for file in named if file.suffix in (".tif", ".tiff")]
     return exact or [file for file in others if file.suffix in DATA_SUFFIXES] or others or tiffs

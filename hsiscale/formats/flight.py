@@ -4,6 +4,7 @@ A file is skipped only when it is known to be something else. Whatever may be a 
 kept, so that opening it refuses the flight and no map is published with a hole in it.
 """
 
+import contextlib
 import re
 import zlib
 from collections import Counter, defaultdict
@@ -14,14 +15,16 @@ from operator import attrgetter
 
 from hsiscale.errors import InputError
 from hsiscale.formats import flight_names, sources
-from hsiscale.formats.envi_header import DATA_SUFFIXES, Header, data_files_of
+from hsiscale.formats.envi_header import DATA_SUFFIXES, Header, data_files_of, folded
 from hsiscale.formats.raw import reading
+from hsiscale.formats.scene import Scene
+from hsiscale.formats.tables import listed
 from hsiscale.location import Location
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".gif")
 _NO_CUBE = "a quicklook, label image or other data with no spectra"
-# File systems allow 255 bytes, and outputs add their own extensions.
-_NAME_BYTES = 180
+# Windows allows a path 260 characters, and a draft's folders and files take about 90 of them.
+_NAME_BYTES = 100
 
 # A file or folder, and why it is no strip. The reason is None if it may be one.
 _Entry = tuple[Location, str | None]
@@ -39,6 +42,13 @@ class Strip:
 class Flight:
     strips: list[Strip]
     skipped: list[tuple[Location, str]]
+
+    def describe_skipped(self) -> list[str]:
+        """One line for each kind of reason, since a vendor's folder holds hundreds of files."""
+        kinds = defaultdict(list)
+        for location, reason in self.skipped:
+            kinds[re.sub(r"(level|copy) of .*", r"\1 of a strip", reason)].append(location.name)
+        return [f"Skipped {listed(names, 3)}: {kind}" for kind, names in kinds.items()]
 
 
 def find_strips(folder: Location) -> Flight:
@@ -74,7 +84,36 @@ def _most_processed(folder: Location, entries: Iterable[_Entry]) -> Flight:
             if level < highest:
                 skipped.append((location, f"a less processed level of {best.name}"))
                 del paths[location]
+        for copy, original in _copies([each for level, each in versions if level == highest]):
+            skipped.append((copy, f"another copy of {original.name}"))
+            del paths[copy]
     return Flight(_named(folder, paths), sorted(skipped))
+
+
+def _copies(rivals: list[Location]) -> Iterator[tuple[Location, Location]]:
+    """Of files named as one level of one strip, each that repeats a better one, with that one."""
+    scenes = []
+    for location in rivals if len(rivals) > 1 else ():
+        with contextlib.suppress(InputError):
+            scenes.append((sources.open_scene(location), location))
+    kept: list[tuple[Scene, Location]] = []
+    for scene, location in sorted(scenes, key=lambda each: _shortcomings(*each)):
+        if original := next((at for better, at in kept if _repeats(scene, better)), None):
+            yield location, original
+        else:
+            kept.append((scene, location))
+
+
+def _shortcomings(scene: Scene, location: Location) -> tuple[bool, bool, bool, Location]:
+    """Between equals, ENVI is the camera's own format, from which the others were converted."""
+    converted = sources.format_by_name(location) != sources.ENVI
+    return not scene.grid.georeferenced, scene.bands.wavelengths_nm is None, converted, location
+
+
+def _repeats(scene: Scene, better: Scene) -> bool:
+    days = {each.acquired[:10] for each in (scene, better) if each.acquired}
+    alike = scene.bands.count == better.bands.count and scene.grid.same_pixels(better.grid)
+    return alike and len(days) < 2
 
 
 def _entries(folder: Location, visited: set[Location]) -> Iterator[_Entry]:
@@ -117,12 +156,12 @@ def _store_kind(folder: Location) -> str | None:
 def _files(files: list[Location]) -> Iterator[_Entry]:
     namesakes = defaultdict(list)
     for file in files:
-        for key in {file.name.lower(), file.stem.lower()}:
+        for key in {folded(file.name), folded(file.stem)}:
             namesakes[key].append(file)
     paired = set()
     for header in (file for file in files if file.suffix == ".hdr"):
-        near = namesakes[header.stem.lower()]
-        rivals = [rival for file in near for rival in namesakes[file.name.lower()]]
+        near = namesakes[folded(header.stem)]
+        rivals = [rival for file in near for rival in namesakes[folded(file.name)]]
         data = data_files_of(header, sorted({*near, *rivals}))
         location = data[0] if len(data) == 1 else header
         if location not in paired:
@@ -183,10 +222,10 @@ def _bare_name(location: Location) -> str:
 
 def _named(folder: Location, paths: dict[Location, tuple[str, ...]]) -> list[Strip]:
     names = {location: _safe("_".join(path)) for location, path in paths.items()}
-    uses = Counter(name.casefold() for name in names.values())
+    uses = Counter(map(folded, names.values()))
     strips = []
     for location, name in sorted(names.items()):
-        if uses[name.casefold()] > 1 or len(name.encode()) > _NAME_BYTES:
+        if uses[folded(name)] > 1 or len(name.encode()) > _NAME_BYTES:
             mark = zlib.crc32(ascii(location.url[len(folder.url) :]).encode())
             name = f"{name.encode()[:_NAME_BYTES].decode(errors='ignore')}_{mark:08x}"
         strips.append(Strip(name, location))

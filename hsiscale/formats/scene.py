@@ -73,6 +73,10 @@ class Request:
     band_count: int | None = None
     unplaced: bool = False
 
+    @property
+    def variable_flag(self) -> str:
+        return "--label-variable" if self.single_band else "--variable"
+
 
 def without_idle_scaling(bands: Bands) -> Bands:
     """Scaling that changes nothing becomes None, so that every format spells it alike."""

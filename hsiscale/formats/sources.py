@@ -125,7 +125,9 @@ def _open(location: Location, request: Request) -> Scene:
     limits.check_size(location, *scene.grid.shape, scene.bands.count)
     notes = list(scene.notes)
     if request.variable is not None and not kind.has_variables:
-        notes.append(f"--variable was not used, because {scene.format} files hold one array.")
+        notes.append(
+            f"{request.variable_flag} was not used, because {scene.format} files hold one array."
+        )
     if request.band_axis is not None and not kind.has_free_axes:
         notes.append(f"--band-axis was not used, because {scene.format} files name their axes.")
     return replace(scene, bands=_checked_bands(location, scene.bands), notes=tuple(notes))

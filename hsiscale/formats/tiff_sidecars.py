@@ -12,7 +12,7 @@ from affine import Affine
 
 from hsiscale.bands import Bands
 from hsiscale.formats import envi, envi_map, limits, placement, vendors, wavelengths
-from hsiscale.formats.envi_header import Header, data_files_of, headers_of, namesakes
+from hsiscale.formats.envi_header import Header, data_files_of, folded, headers_of, namesakes
 from hsiscale.formats.raw import reading
 from hsiscale.formats.scene import Categories, Request, Scene, without_idle_scaling
 from hsiscale.location import Location
@@ -26,8 +26,8 @@ class Sidecars:
         self._image, self._siblings = image, namesakes(image)
 
     def find(self, *names: str) -> Location | None:
-        wanted = [name.lower() for name in names]
-        return next((file for file in self._siblings if file.name.lower() in wanted), None)
+        wanted = list(map(folded, names))
+        return next((file for file in self._siblings if folded(file.name) in wanted), None)
 
     def complete(self, scene: Scene, crs_wkt: str | None, request: Request) -> Scene:
         """`crs_wkt` is the image's own CRS, which it may have without a transform."""
@@ -49,7 +49,7 @@ class Sidecars:
             wkt = placement.standard_wkt(projection, _text(projection))
             scene = _adding(scene, projection, {"crs_wkt": wkt})
         for location in headers_of(image, self._siblings)[:1]:
-            if data_files_of(location, self._siblings) == [image]:
+            if data_files_of(location, self._siblings) in ([image], [self.find(image.name)]):
                 scene = _with_envi_header(scene, location, request)
         grid = scene.grid
         return replace(

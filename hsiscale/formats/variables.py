@@ -33,6 +33,7 @@ class Variable:
     dimensions: tuple[str, ...]
     attributes: Mapping[str, Any] = field(default_factory=dict)
     unwritten: Any = None
+    count_absent_chunks: Callable[[], int] = int
 
     def values(self) -> NDArray[Any]:
         """All of a coordinate or other small array, flat and unpacked."""

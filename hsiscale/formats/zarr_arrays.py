@@ -72,6 +72,10 @@ class _Array(PerProcess):
         with reading(self.location, "a Zarr store", *_FAILURES):
             return np.asarray(self._array[index])
 
+    def count_absent_chunks(self) -> int:
+        with reading(self.location, "a Zarr store", *_FAILURES):
+            return max(int(self._array.nchunks - self._array.nchunks_initialized), 0)
+
     @functools.cached_property
     def _array(self) -> Any:
         with _opened(self.location, self.name) as array:
@@ -107,6 +111,5 @@ def _variable(location: Location, name: str, array: Any) -> Variable:
         attributes["_FillValue"] = struct.unpack("<d", base64.b64decode(fill))[0]  # xarray's way
     dimensions = tuple(str(each or "") for each in names or ("",) * array.ndim)
     read = _Array(location, name)
-    return Variable(
-        array.shape, array.dtype, read, array.chunks, dimensions, attributes, array.fill_value
-    )
+    absent = array.fill_value, read.count_absent_chunks
+    return Variable(array.shape, array.dtype, read, array.chunks, dimensions, attributes, *absent)

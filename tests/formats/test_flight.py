@@ -1,6 +1,7 @@
 """Vendor folders, with simulated cubes under the names that the cameras' software gives them."""
 
 import json
+import unicodedata
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import hsiscale
 from hsiscale.errors import InputError
 from hsiscale.formats.flight import find_strips
 from hsiscale.location import Location
-from tests.formats.cube_files import cut, random_cube, write_envi, write_tiff
+from tests.formats.cube_files import UTM, cut, opened, random_cube, write_envi, write_tiff
 
 PICTURE = random_cube((20, 30, 3), "uint8")
 
@@ -125,12 +126,12 @@ def test_a_damaged_strip_is_neither_skipped_nor_replaced(tmp_path, file, damage,
 
 
 def test_names_are_unique_safe_and_the_same_wherever_the_flight_lies(tmp_path):
-    for name in ("a/b.bil", "a_b.bil", "A_B.bsq", "con.bil", f"{'é' * 100}/{'x' * 200}.bil"):
+    for name in ("a/b/c.bil", "a_b/c.bil", "A_B_C.bsq", "con.bil", f"{'é' * 100}/{'x' * 200}.bil"):
         envi(tmp_path / "one", name)
     names = found(tmp_path / "one")[0]
     assert len({name.lower() for name in names}) == 5
     assert "_con" in names
-    assert max(len(name.encode()) for name in names) < 200
+    assert max(len(name.encode()) for name in names) < 110
     assert found((tmp_path / "one").rename(tmp_path / "moved"))[0] == names
 
 
@@ -144,3 +145,36 @@ def test_own_cubes_are_strips_and_other_stores_are_not(tmp_path):
     names, skipped = found(tmp_path / "all")
     assert names == ["a"]
     assert set(skipped) == {"old.partial", "model", "map.zarr", "loop"}
+
+
+def test_one_strip_in_two_formats_is_one_strip(tmp_path):
+    place = ["UTM", 1, 1, UTM.c, UTM.f, UTM.a, UTM.a, 32, "North", "WGS-84"]
+    envi(tmp_path, "same.bil", map_info=place)
+    envi(tmp_path, "elsewhere.bil", map_info=[*place[:3], 600_000, *place[4:]])
+    envi(tmp_path, "unplaced.bil")
+    envi(tmp_path, "damaged.bil", map_info=place)
+    for name in ("same", "elsewhere", "unplaced", "damaged"):
+        write_tiff(tmp_path / f"{name}.tif")
+    cut(tmp_path / "damaged.bil")
+    names, skipped = found(tmp_path)
+    assert skipped == {
+        "same.tif": "another copy of same.bil",
+        "unplaced.bil": "another copy of unplaced.tif",
+    }
+    assert len(names) == 6 and {"same", "unplaced"} < set(names)
+
+
+def test_what_was_skipped_is_told_in_a_line_for_each_reason(tmp_path):
+    for number in range(12):
+        for level in ("", "_rd", "_rd_rf"):
+            envi(tmp_path, f"raw_{number}{level}")
+        touch(tmp_path, f"raw_{number}_rd_rf.png")
+    levels, pictures = find_strips(Location.of(tmp_path)).describe_skipped()
+    assert levels.endswith("'raw_1' and 21 more: a less processed level of a strip")
+    assert pictures.endswith("and 9 more: a quicklook")
+
+
+def test_an_accent_matches_however_macos_stored_it(tmp_path):
+    header = write_envi(tmp_path / "Rübe.bil", header=unicodedata.normalize("NFD", "Rübe.hdr"))
+    assert opened(header).grid == opened(tmp_path / "Rübe.bil").grid
+    assert found(tmp_path) == (["Rübe"], {})

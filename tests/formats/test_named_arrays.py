@@ -18,6 +18,7 @@ import hsiscale
 from hsiscale.errors import InputError
 from hsiscale.formats import limits
 from hsiscale.formats.flight import find_strips
+from hsiscale.formats.sources import open_raster
 from hsiscale.grid import Window
 from hsiscale.location import Location
 from tests.formats.cube_files import (
@@ -101,6 +102,32 @@ def test_every_kind_of_missing_value_is_no_data(save, marks):
     scene = opened(save(dataset(values, scale_factor=0.01, add_offset=1.0, **marks)))
     assert np.flatnonzero(~scene.bands.measured(pixels(scene))).tolist() == [0, 1]
     assert np.allclose(scene.bands.physical(pixels(scene))[1:], CUBE[1:] * 0.01 + 1)
+
+
+def test_a_few_values_beyond_the_valid_range_are_kept(save):
+    values = (CUBE / 250).astype(np.float32)
+    values[0, 0, 0], values[0, 1, 5:], values[0, 2] = -0.002, 1.06, -9999
+    scene = opened(save(dataset(values, valid_range=[0.0, 1.0])))
+    measured = scene.bands.measured(pixels(scene))
+    assert np.flatnonzero(~measured).tolist() == [2]
+    assert np.array_equal(pixels(scene)[measured], values[measured])
+
+
+@pytest.mark.parametrize(("version", "chunk"), [(2, "cube/1.0.0"), (3, "cube/c/1/0/0")])
+def test_chunks_that_a_store_lacks_are_told_of(tmp_path, version, chunk):
+    store, encoding = tmp_path / "a.zarr", {"cube": {"chunks": (10, 10, 7)}}
+    dataset().to_zarr(store, zarr_format=version, encoding=encoding)
+    assert opened(store).notes == ()
+    (store / chunk).unlink()
+    assert opened(store).notes[0].startswith("1 of its chunks")
+
+
+def test_several_label_images_ask_for_the_labels_option(save):
+    images = dataset().isel(band=0)
+    path = Location.of(save(images.assign(other=images.cube)))
+    for variable in (None, "absent"):
+        with pytest.raises(InputError, match="with --label-variable"):
+            open_raster(path, variable)
 
 
 def test_unsigned_values_in_a_signed_type(save):
@@ -205,4 +232,5 @@ def test_cubes_that_gdal_converted(tmp_path):
     assert opened(tmp_path / "a.zarr").grid == opened(source).grid
     rasterio.shutil.copy(source, tmp_path / "a.nc", driver="netCDF")
     assert "Band1" in refusal(tmp_path / "a.nc")
-    assert len(find_strips(Location.of(tmp_path)).strips) == 3
+    kept = [each.location.name for each in find_strips(Location.of(tmp_path)).strips]
+    assert kept == ["a.nc", "a.tif"]  # what cannot be opened is never taken for a copy
