@@ -308,3 +308,15 @@ def test_a_real_result_adds_up_to_its_own_counts(farm):
     rows = hsiscale.areas(farm.result, include_unfamiliar=True)
     assert [row["class_id"] for row in rows] == ids.tolist()
     assert [row["hectares"] for row in rows] == approx(counts * 0.01 * M2, rel=0.05)
+
+
+def test_the_table_is_saved_for_a_spreadsheet_and_replaces_only_its_like(tmp_path, cli):
+    result, out = save_result(tmp_path / "r", filled(1), crops={1: "Żyto"}), tmp_path / "a.csv"
+    assert "Żyto" in cli("areas", result, "--out", out).out
+    assert out.read_bytes().decode() == "\ufeff" + cli("areas", result, "--csv").out
+    assert cli("areas", result, "--out", out).status == 2
+    assert cli("areas", result, "--out", out, "--overwrite").status == 0
+    out.write_text("mine")
+    for target in (out, tmp_path / "a.xlsx", result / "a.csv"):
+        assert cli("areas", result, "--out", target, "--overwrite").status == 2
+    assert out.read_text() == "mine"

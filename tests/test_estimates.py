@@ -1,3 +1,4 @@
+import csv
 import json
 
 import numpy as np
@@ -125,6 +126,36 @@ def test_unvisited_points_other_crops_and_thin_strata(tmp_path, flight, cli):
     save_points(visited, points, reference=np.where(mapped == "Soy", "", "Maize").tolist())
     ran = cli("areas", flight, "--reference", visited)
     assert ran.status == 2 and "mapped as 'Soy'" in ran.err
+
+
+@pytest.mark.parametrize(("delimiter", "point"), [(",", "."), (";", ",")])
+def test_points_filled_in_with_a_spreadsheet(tmp_path, flight, delimiter, point):
+    points, _, seen = visit(hsiscale.sample(flight, tmp_path / "p.gpkg"))
+    visited, table = save_points(tmp_path / "v.geojson", points, reference=seen), tmp_path / "p.csv"
+    for _ in range(2):
+        hsiscale.sample(flight, table, overwrite=True)
+    headings, *rows = csv.reader(table.read_text("utf-8-sig").splitlines())
+    assert headings == ["point", "reference", "mapped", "longitude", "latitude", "note"]
+    for row, crop in zip(rows, seen, strict=True):
+        row[1] = crop
+    lines = (delimiter.join(row).replace(".", point) for row in [headings, *rows])
+    table.write_text("\n".join(lines), "utf-8")
+    assert hsiscale.areas(flight, reference=table) == hsiscale.areas(flight, reference=visited)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("east,north,reference\n1,2,Maize", "no row of headings"),
+        ("X,Y,reference\n500010,5299990,Maize", "line 2.*decimal degrees"),
+        ("lon,lat,reference\n9.0,47.8,Maize\n,,Maize", "line 3.*decimal degrees"),
+        ("lon,lat,reference\n9,001,47,85,Maize", "line 2 has more cells"),
+    ],
+)
+def test_a_table_of_points_that_would_be_misread_is_refused(tmp_path, flight, text, cause):
+    (tmp_path / "p.csv").write_text(text)
+    with pytest.raises(hsiscale.InputError, match=cause):
+        hsiscale.areas(flight, reference=tmp_path / "p.csv")
 
 
 def test_allocation_spends_every_point():

@@ -1,3 +1,7 @@
+import contextlib
+import shutil
+import sqlite3
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -181,3 +185,49 @@ def test_several_dates_need_choosing(tmp_path, cli):
     assert "--from and --to" in cli("export", season.path, out).err
     assert cli("export", season.path, out, "--to", "2024-06-30").status == 0
     assert (bands(out)[0].read(1) == MAIZE).all()
+
+
+def test_a_map_that_a_gis_has_opened_can_be_replaced(tmp_path):
+    result, out = save_result(tmp_path / "r", filled(MAIZE)), tmp_path / "map.tif"
+    hsiscale.export(result, out)
+    with rasterio.open(out) as opened:
+        opened.stats()
+    assert "STATISTICS_MEAN" in (tmp_path / "map.tif.aux.xml").read_text("utf-8")
+    hsiscale.export(result, out, overwrite=True)
+    assert "STATISTICS_MEAN" not in (tmp_path / "map.tif.aux.xml").read_text("utf-8")
+
+
+def test_files_that_are_still_open_are_refused_before_any_is_replaced(tmp_path, cli, monkeypatch):
+    result, other = (save_result(tmp_path / f"{n}", filled(n), confidence=n / 50) for n in (10, 40))
+    tif, gpkg = (hsiscale.export(result, tmp_path / name) for name in ("map.tif", "map.gpkg"))
+
+    def rename_as_windows(path, target):
+        if path.name == "map.tif":
+            raise PermissionError
+        return target
+
+    monkeypatch.setattr(Path, "rename", rename_as_windows)
+    with contextlib.closing(sqlite3.connect(gpkg)) as gis:
+        gis.executescript("PRAGMA journal_mode=WAL; CREATE TABLE notes (text)")
+        before = files_in(tmp_path)
+        for out in (tif, gpkg):
+            assert "open in another program" in cli("export", other, out, "--overwrite").err
+        assert files_in(tmp_path) == before
+
+
+@pytest.mark.parametrize("command", ["export", "sample"])
+def test_a_geopackage_is_not_begun_on_a_full_disk(tmp_path, cli, monkeypatch, command):
+    result = save_result(tmp_path / "r", filled(MAIZE))
+    monkeypatch.setattr(
+        "hsiscale.analysis.polygons._ROW_BYTES", shutil.disk_usage(tmp_path).total * 99
+    )
+    ran = cli(command, result, tmp_path / "map.gpkg")
+    assert ran.status == 1 and "disk is full" in ran.err
+    assert list(tmp_path.iterdir()) == [result]
+
+
+@pytest.mark.parametrize("name", ["map.tif", "map.gpkg"])
+def test_folders_with_the_punctuation_of_urls(tmp_path, name):
+    folder = tmp_path / "Łąka #1 (50%20) a!b;c&d"
+    out = Path(hsiscale.export(save_result(folder / "r", filled(MAIZE)), folder / name))
+    assert out.parent == folder and out.stat().st_size > 1000

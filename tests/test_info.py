@@ -107,7 +107,7 @@ def test_what_info_cannot_do_is_refused_with_nothing_written(farm, tmp_path, cli
         ([tmp_path / "absent.hdr"], "not found"),
         ([tmp_path / "empty"], "no hyperspectral cube"),
         ([farm.cube, "--picture", tmp_path / "p.jpg"], ".png"),
-        ([farm.cube, "--picture", tmp_path / "mine.png"], "--overwrite"),
+        ([farm.cube, "--picture", tmp_path / "mine.png", "--overwrite"], "didn't write"),
         ([farm.cube, "--picture", farm.cube / "p.png"], "inside"),
         ([farm.model, "--picture", tmp_path / "p.png"], "no spectra"),
         ([farm.cube, "--class-field", "crop"], "--labels"),

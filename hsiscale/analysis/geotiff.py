@@ -72,7 +72,7 @@ def write_geotiffs(mosaic: Mosaic, out: Location) -> None:
             stack.enter_context(f.written_locally()) for f in geotiff_files(out)
         )
         with scratch_rasters(mosaic, bands) as drafts:
-            _require_room(rasters[0].parent, 3 * sum(each.stat().st_size for each in drafts))
+            require_room(rasters[0].parent, 3 * sum(each.stat().st_size for each in drafts))
             list(in_threads(_as_cog, zip(drafts, rasters, strict=True)))
         names.write_bytes(_xml(_category_names(classes)))
         style.write_bytes(_xml(_qgis_style(classes)))
@@ -98,21 +98,21 @@ def scratch_rasters(mosaic: Mosaic, bands: Sequence[Band], halo: int = 0) -> Ite
     ):
         paths = [Path(folder, f"{band.name}.tif") for band in bands]
         with contextlib.ExitStack() as stack:
-            _require_room(Path(folder))
-            stack.callback(_require_room, Path(folder))
+            require_room(Path(folder))
+            stack.callback(require_room, Path(folder))
             files = [
                 stack.enter_context(_create(path, mosaic, band))
                 for path, band in zip(paths, bands, strict=True)
             ]
             for window, arrays in in_threads(layers, windows):
-                _require_room(Path(folder))
+                require_room(Path(folder))
                 place = rasterio.windows.Window.from_slices(*window.slices)
                 for file, values in zip(files, arrays, strict=True):
                     file.write(values[None], window=place)
         yield paths
 
 
-def _require_room(folder: Path, size: int = 0) -> None:
+def require_room(folder: Path, size: int = 0) -> None:
     """On a full disk GDAL gives no plain error, and it may never finish reading what it wrote."""
     with explained(str(folder)):
         if shutil.disk_usage(folder).free < size + _SPARE_BYTES:
@@ -158,6 +158,8 @@ def _label(crop: CropClass) -> str:
 def _category_names(classes: ClassTable) -> Element:
     """GDAL's side file, whose names and attribute table any GIS built on it shows."""
     root = Element("PAMDataset")
+    # QGIS has GDAL save this file again with statistics, which keeps metadata but no comment.
+    SubElement(SubElement(root, "Metadata"), "MDI", key="GENERATOR").text = SIGNATURE
     band = SubElement(root, "PAMRasterBand", band="1")
     if (count := int(classes.ids.max(initial=0)) + 1) <= _MOST_CATEGORIES:
         categories = SubElement(band, "CategoryNames")
@@ -181,6 +183,7 @@ def _category_names(classes: ClassTable) -> Element:
 def _qgis_style(classes: ClassTable) -> Element:
     """Without it, QGIS lists every entry of the colour table in its legend."""
     root = Element("qgis", version="3.28.0", styleCategories="Symbology")
+    root.append(Comment(SIGNATURE))
     renderer = SubElement(
         SubElement(root, "pipe"), "rasterrenderer", type="paletted", band="1", opacity="1"
     )
@@ -192,6 +195,5 @@ def _qgis_style(classes: ClassTable) -> Element:
 
 
 def _xml(root: Element) -> bytes:
-    root.append(Comment(SIGNATURE))
     indent(root)
     return tostring(root, "utf-8")

@@ -13,6 +13,7 @@ from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
 from hsiscale.classes import ClassTable, CropClass
+from hsiscale.store.files import SIGNATURE
 
 _LABEL_OPACITY = 0.4
 _LEGEND_ROWS = 24
@@ -106,4 +107,4 @@ def _save(figure: Figure, classes: Sequence[CropClass], path: Path) -> None:
         figure, [Patch(color=each.color, label=f"{each.id} {each.name}") for each in classes]
     )
     with warnings.catch_warnings(action="ignore"):  # such as a glyph that the font lacks
-        figure.savefig(path, dpi=110, format="png")
+        figure.savefig(path, dpi=110, format="png", metadata={"Software": SIGNATURE})

@@ -1,10 +1,13 @@
 """A mosaic as field polygons, and writing vector files."""
 
+import contextlib
 import itertools
 import json
 import math
+import shutil
+import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +20,11 @@ from numpy.typing import NDArray
 
 from hsiscale.analysis.area_rows import UNFAMILIAR
 from hsiscale.analysis.estimates import Strata
-from hsiscale.analysis.geotiff import Band, scratch_rasters
+from hsiscale.analysis.geotiff import Band, require_room, scratch_rasters
 from hsiscale.analysis.ground import M2_PER_HECTARE, PixelAreas
 from hsiscale.analysis.mosaic import Mosaic, Strip
 from hsiscale.analysis.regridding import transform_of
+from hsiscale.analysis.spreadsheet import write_csv
 from hsiscale.analysis.tally import Amount, tally_zones
 from hsiscale.location import Location
 from hsiscale.store.files import SIGNATURE
@@ -28,6 +32,8 @@ from hsiscale.store.files import SIGNATURE
 # A patch of fewer pixels is a speck, unless the user's minimum is lower.
 _SPECK_PIXELS = 50
 _POLYGONS_AT_ONCE = 5000
+# More than a feature's fields, index entry and journal take.
+_ROW_BYTES = 1000
 _COLUMNS = {
     "class_id": np.int64, "class_name": object, "hectares": float, "confidence": float,
     "color": object, "review": bool, "date": object,
@@ -52,9 +58,12 @@ def write_polygons(
     on_one_grid = Mosaic([Strip(mosaic.name, grid, mosaic.on(grid).read)], mosaic.classes)
     written = 0
     # A patch that crosses the whole halo is no speck, so tiles agree on what is one.
-    with scratch_rasters(mosaic, [band], halo=speck) as (raster,), out.written_locally() as draft:
+    with (
+        scratch_rasters(mosaic, [band], halo=speck) as (raster,),
+        geopackage_draft(out) as draft,
+        contextlib.closing(_patches(raster, least)) as patches,  # Windows deletes no open file
+    ):
         _append(draft, mosaic, np.array([], object), [])
-        patches = _patches(raster, least)
         while batch := list(itertools.islice(patches, _POLYGONS_AT_ONCE)):
             polygons = np.array([polygon for polygon, _ in batch])
             rows = list(_attributes(strata, on_one_grid, polygons, [each for _, each in batch]))
@@ -70,7 +79,7 @@ def _sieved(strata: NDArray[np.uint16], speck: int) -> NDArray[np.uint16]:
     return rasterio.features.sieve(strata, speck, mask=strata > 0) if speck > 1 else strata
 
 
-def _patches(raster: Path, least: int) -> Iterator[tuple[shapely.Polygon, int]]:
+def _patches(raster: Path, least: int) -> Generator[tuple[shapely.Polygon, int]]:
     """Polygons in pixel coordinates. GDAL reads the raster line by line, so there are no seams."""
     with rasterio.open(raster, driver="GTiff") as strata:
         to_pixels = ~strata.transform
@@ -115,6 +124,15 @@ def _append(
     write_layer(path, "fields", "Polygon", polygons, columns, mosaic.grid.crs_wkt)
 
 
+@contextlib.contextmanager
+def geopackage_draft(out: Location) -> Iterator[Path]:
+    """A path to write that then becomes `out`, in whose own pyogrio would read ! or ; as a URL."""
+    with tempfile.TemporaryDirectory(prefix="hsiscale-") as folder, out.written_locally() as final:
+        draft = Path(folder, "draft.gpkg")
+        yield draft
+        shutil.move(draft, final, shutil.copyfile)
+
+
 def write_layer(
     path: Path,
     layer: str,
@@ -124,10 +142,12 @@ def write_layer(
     crs_wkt: str | None,
 ) -> None:
     """Write a GeoPackage, or add to its layer. Masked values are empty."""
+    wkb = shapely.to_wkb(geometries)
+    require_room(path.parent, sum(2 * len(each) + _ROW_BYTES for each in wkb))
     with warnings.catch_warnings(action="ignore"):  # such as that there is no CRS
         pyogrio.raw.write(
             path,
-            shapely.to_wkb(geometries),
+            wkb,
             [np.ma.getdata(each) for each in columns.values()],
             list(columns),
             [np.ma.getmaskarray(each) for each in columns.values()],
@@ -156,3 +176,12 @@ def write_geojson(path: Path, points: NDArray[np.object_], columns: Mapping[str,
     ]
     document = {"type": "FeatureCollection", "description": SIGNATURE, "features": features}
     path.write_text(json.dumps(document, ensure_ascii=False, indent=1), "utf-8")
+
+
+def write_point_table(path: Path, points: NDArray[np.object_], columns: Mapping[str, Any]) -> None:
+    """Eight decimals of a degree are a millimetre, and a spreadsheet saves them all again."""
+    lon, lat = shapely.get_coordinates(points).round(8).T
+    table = {**columns, "longitude": lon, "latitude": lat}
+    rows = [dict(zip(table, each, strict=True)) for each in zip(*table.values(), strict=True)]
+    rows[0]["note"] = SIGNATURE
+    path.write_bytes(write_csv(rows, list(rows[0])).encode("utf-8-sig"))

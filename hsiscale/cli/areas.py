@@ -12,7 +12,7 @@ from typing import Any
 import hsiscale
 from hsiscale.cli import options
 
-EXAMPLE = "hsiscale areas august.zarr --parcels parcels.gpkg"
+EXAMPLE = "hsiscale areas august.zarr --parcels parcels.gpkg --out hectares.csv"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -25,6 +25,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     form = parser.add_mutually_exclusive_group().add_argument
     form("--json", dest="form", action="store_const", const="json", help="print JSON")
     form("--csv", dest="form", action="store_const", const="csv", help="print CSV")
+    form("--out", metavar="OUT.csv", help="also save the table, for a spreadsheet")
+    options.add_overwrite_option(parser)
     options.add_parcel_options(parser)
     options.add_flight_options(parser)
 

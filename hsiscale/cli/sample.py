@@ -12,7 +12,7 @@ EXAMPLE = "hsiscale sample august.zarr points.gpkg --points 200"
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("results", nargs="+", metavar="RESULT", help="one flight's results, or an archive")
-    add("out", metavar="OUT.gpkg|OUT.geojson", help="the points")
+    add("out", metavar="OUT", help="the points: .gpkg, .geojson or .csv")
     add("--points", type=int, default=300, metavar="N", help="how many in all (default: 300)")
     add("--seed", type=int, default=0, metavar="N", help="another seed gives other points")
     options.add_unfamiliar_option(parser)

@@ -52,7 +52,7 @@ def whole_number(text: str) -> int | None:
 
 def read_classes(location: Location) -> ClassTable:
     """Read a table with the columns `id,name[,color]`."""
-    columns, width, rows = _class_rows(location, _read_text(location, "class table", "strict"))
+    columns, width, rows = _class_rows(location, read_text(location, "class table", "strict"))
     classes: dict[int, CropClass] = {}
     for line, cells in rows:
         where = f"{location}, line {line}"
@@ -86,7 +86,7 @@ def read_classes(location: Location) -> ClassTable:
 def read_wavelengths(location: Location) -> tuple[float, ...]:
     """Read one band centre a line, in nanometres or micrometres. The result is in nanometres."""
     # Only digits matter here, so a title in any code page does no harm.
-    content = unicodedata.normalize("NFKC", _read_text(location, "wavelength list", "replace"))
+    content = unicodedata.normalize("NFKC", read_text(location, "wavelength list", "replace"))
     values: list[float] = []
     units: set[str] = set()
     for number, line in _wavelength_column(content) or enumerate(content.splitlines(), start=1):
@@ -146,7 +146,7 @@ def _without_grouping(text: str) -> str:
     return re.sub(r"\D", "", text, count=1) if _GROUPED.match(text) else text
 
 
-def _read_text(location: Location, kind: str, errors: str) -> str:
+def read_text(location: Location, kind: str, errors: str) -> str:
     if not location.is_file():
         raise InputError(f"The {kind} {location} is not a file. Check the path.")
     with location.open() as file:
@@ -168,12 +168,21 @@ def _read_text(location: Location, kind: str, errors: str) -> str:
 _Rows = list[tuple[int, list[str]]]
 
 
-def _class_rows(location: Location, text: str) -> tuple[dict[str, int], int, _Rows]:
-    """Each role's column, the number of columns, and the numbered rows below the headings."""
+def readings_of(location: Location, text: str) -> list[_Rows]:
+    """The numbered rows that each possible delimiter gives. Known headings tell which is right."""
     try:
-        readings = [list(_rows(text, delimiter)) for delimiter in _DELIMITERS]
+        return [list(_rows(text, delimiter)) for delimiter in _DELIMITERS]
     except csv.Error as error:
         raise InputError(f"{location} is not a CSV table ({error}). Save it as CSV.") from None
+
+
+def heading_key(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading).casefold()
+
+
+def _class_rows(location: Location, text: str) -> tuple[dict[str, int], int, _Rows]:
+    """Each role's column, the number of columns, and the numbered rows below the headings."""
+    readings = readings_of(location, text)
     for rows in readings:
         for position, (_, headings) in enumerate(rows):
             if columns := _columns(headings):
@@ -201,7 +210,7 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _columns(headings: list[str]) -> dict[str, int] | None:
-    keys = [re.sub(r"[\W_]", "", heading).casefold() for heading in headings]
+    keys = list(map(heading_key, headings))
     columns: dict[str, int] = {}
     for role, spellings in _HEADINGS.items():
         found = (keys.index(each) for each in spellings if each in keys)

@@ -20,6 +20,7 @@ from hsiscale.formats.tables import listed
 from hsiscale.formats.vectors import read_features
 from hsiscale.location import Location, PathLike
 from hsiscale.progress import log
+from hsiscale.store.publication import check_file_output
 from hsiscale.workflows.selection import (
     Day,
     Results,
@@ -43,26 +44,60 @@ def areas(
     reference_field: str = "reference",
     layer: str | None = None,
     pixel_size: float | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
 ) -> list[Row]:
     """Rows with `parcel`, `class_id`, `class_name`, `hectares` and more, for each date.
 
     `results` is a result, a folder of them, a list of either, or an archive. With `start` or
     `end`, the flights of those days are one mosaic. With `declared`, only the parcels whose map
     disagrees with that field are given. With `reference` points, hectares are bias-corrected.
+    `out` names a CSV file in which to save the rows too.
     """
     selection = Selection.of(results, site, start, end)
     if reference is not None and parcels is not None:
         raise InputError("--reference corrects a whole map, not parcels. Leave out --parcels.")
+    if out is not None:
+        _check_table(Location.of(out), selection.inputs, overwrite)
     outlines = open_parcels(parcels, parcel_field, declared, layer)
-    if reference is not None:
-        mosaic = selection.one_mosaic()
-        require_georeferenced(mosaic, "points cannot be laid over it")
-        points = read_features(Location.of(reference), "points", layer, reference_field)
-        for note in points.notes:
-            log.info("%s", note)
-        field = points.field(reference_field, "--reference-field")
-        return estimate_rows(Strata(mosaic, include_unfamiliar), points, field)
-    mosaics = selection.mosaics(pixel_size)
+    if reference is None:
+        rows = _mapped(selection.mosaics(pixel_size), outlines, include_unfamiliar)
+    else:
+        strata = Strata(selection.one_mosaic(), include_unfamiliar)
+        rows = _corrected(strata, Location.of(reference), reference_field, layer)
+    rows = rows if declared is None else _disagreeing(rows)
+    if out is not None:
+        Location.of(out).write(_for_spreadsheets(rows))
+    return rows
+
+
+def _check_table(out: Location, inputs: list[Location], overwrite: bool) -> None:
+    if out.suffix != ".csv":
+        raise InputError(f"--out writes a CSV table. End {out} in .csv.")
+    if out.is_file():
+        headings = _for_spreadsheets([]).partition(b"class_id")[0]
+        with out.open() as file:
+            if file.read(len(headings)) != headings:
+                raise InputError(
+                    f"{out} already exists and is not a table of hsiscale's, so even --overwrite "
+                    "won't replace it. Choose another output."
+                )
+    check_file_output(out, inputs, overwrite)
+
+
+def _for_spreadsheets(rows: list[Row]) -> bytes:
+    return rows_as_csv(rows).encode("utf-8-sig")  # without the mark, Excel garbles names
+
+
+def _corrected(strata: Strata, reference: Location, field: str, layer: str | None) -> list[Row]:
+    require_georeferenced(strata.mosaic, "points cannot be laid over it")
+    points = read_features(reference, "points", layer, field)
+    for note in points.notes:
+        log.info("%s", note)
+    return estimate_rows(strata, points, points.field(field, "--reference-field"))
+
+
+def _mapped(mosaics: list[Mosaic], outlines: Parcels | None, include_unfamiliar: bool) -> list[Row]:
     if outlines is None:
         rows = [row for each in mosaics for row in whole_rows(each, include_unfamiliar)]
     else:
@@ -75,7 +110,7 @@ def areas(
         )
     if sum(not each.georeferenced for each in mosaics) > 1:
         log.info("Results with no georeferencing have their own rows, and may overlap.")
-    return rows if declared is None else _disagreeing(rows)
+    return rows
 
 
 def write_table(result: Location, out: Location, parcels: Parcels | None, review: bool) -> None:
@@ -88,7 +123,7 @@ def write_table(result: Location, out: Location, parcels: Parcels | None, review
     if parcels is not None and mosaic.georeferenced:
         rows = parcel_rows([mosaic], parcels, only_reached=True)
     rows = [row | {"review": row["review"] or review} for row in rows or whole_rows(mosaic)]
-    out.write(rows_as_csv(rows).encode("utf-8-sig"))  # without the mark, Excel garbles names
+    out.write(_for_spreadsheets(rows))
 
 
 def _by_parcel(mosaics: Sequence[Mosaic], parcels: Parcels, include_unfamiliar: bool) -> list[Row]:

@@ -6,8 +6,7 @@ from hsiscale.analysis.regridding import refuse_vast
 from hsiscale.errors import InputError
 from hsiscale.location import Location, PathLike
 from hsiscale.progress import log
-from hsiscale.store.files import check_outputs
-from hsiscale.workflows.selection import Day, Results, Selection
+from hsiscale.workflows.selection import Day, Results, Selection, check_replaceable
 
 
 def export(
@@ -32,7 +31,8 @@ def export(
     if min_area is not None and not (as_polygons and min_area >= 0):
         raise InputError("--min-area is for polygons (.gpkg), and takes 0 hectares or more.")
     selection = Selection.of(results, site, start, end)
-    check_outputs([target] if as_polygons else geotiff_files(target), selection.inputs, overwrite)
+    files = [target] if as_polygons else geotiff_files(target)
+    check_replaceable(files, selection.inputs, overwrite)
     mosaic = selection.one_mosaic()
     refuse_vast(mosaic.grid, "Export them one at a time.")
     if min_area and not PixelAreas(mosaic.grid).known:

@@ -1,7 +1,6 @@
 """The picture of `info`: each strip in true colour with its labels, and each class's spectrum."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from hsiscale.features.true_color import TrueColor
 from hsiscale.grid import Tiling
 from hsiscale.location import Location
 from hsiscale.progress import track
-from hsiscale.store.publication import check_file_output
+from hsiscale.store.files import check_outputs
 from hsiscale.workflows.labelling import StripLabels
 from hsiscale.workflows.strips import Strip
 
@@ -32,10 +31,10 @@ def draw_overview(
         raise InputError(
             f"There are {len(strips)} strips, and one picture takes {_MOST_STRIPS}. Name one strip."
         )
-    check_file_output(out, inputs, overwrite)
+    check_outputs([out], inputs, overwrite)
     views = [view_of(strip, overlay) for strip, overlay in zip(strips, labels, strict=True)]
     with out.written_locally() as path:
-        draw_labelled_scenes(views, Path(path))
+        draw_labelled_scenes(views, path)
 
 
 def view_of(strip: Strip, labels: StripLabels | None) -> SceneView:

@@ -4,13 +4,23 @@ import numpy as np
 import shapely
 
 from hsiscale.analysis.estimates import Strata, draw_points
-from hsiscale.analysis.polygons import write_geojson, write_layer
+from hsiscale.analysis.polygons import (
+    geopackage_draft,
+    write_geojson,
+    write_layer,
+    write_point_table,
+)
 from hsiscale.errors import InputError
 from hsiscale.formats.overlay import LON_LAT
 from hsiscale.location import Location, PathLike
 from hsiscale.progress import log
-from hsiscale.store.files import check_outputs
-from hsiscale.workflows.selection import Day, Results, Selection, require_georeferenced
+from hsiscale.workflows.selection import (
+    Day,
+    Results,
+    Selection,
+    check_replaceable,
+    require_georeferenced,
+)
 
 MOST_POINTS = 100_000
 
@@ -27,14 +37,16 @@ def sample(
     end: Day = None,
     overwrite: bool = False,
 ) -> str:
-    """Draw random points within each mapped class, as a GeoPackage or GeoJSON. Returns its path."""
+    """Draw random points within each mapped class, as .gpkg, .geojson or .csv. Returns its path."""
     target = Location.of(out)
-    if target.suffix not in (".gpkg", ".geojson"):
-        raise InputError(f"Cannot tell what to write as {target}. End it in .gpkg or .geojson.")
+    if target.suffix not in (".gpkg", ".geojson", ".csv"):
+        raise InputError(
+            f"Cannot tell what to write as {target}. End it in .gpkg, .geojson or .csv."
+        )
     if points > MOST_POINTS or seed < 0:
         raise InputError(f"Give --points at most {MOST_POINTS:,}, and --seed 0 or more.")
     selection = Selection.of(results, site, start, end)
-    check_outputs([target], selection.inputs, overwrite)
+    check_replaceable([target], selection.inputs, overwrite)
     mosaic = selection.one_mosaic()
     require_georeferenced(mosaic, "points on it cannot be found in the field")
     lon, lat, mapped = zip(
@@ -45,11 +57,14 @@ def sample(
         "reference": np.full(len(lon), "", object),
         "mapped": np.array(mapped, object),
     }
-    with target.written_locally() as path:
+    places = shapely.points(lon, lat)
+    with geopackage_draft(target) if target.suffix == ".gpkg" else target.written_locally() as path:
         if target.suffix == ".gpkg":
-            write_layer(path, "points", "Point", shapely.points(lon, lat), columns, LON_LAT)
+            write_layer(path, "points", "Point", places, columns, LON_LAT)
+        elif target.suffix == ".csv":
+            write_point_table(path, places, columns)
         else:
-            write_geojson(path, shapely.points(lon, lat), columns)
+            write_geojson(path, places, columns)
     log.info(
         "Drew %d points. Put the crop that you find at each in its field `reference`, "
         "and give the file to `hsiscale areas --reference`.",

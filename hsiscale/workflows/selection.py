@@ -14,6 +14,7 @@ from hsiscale.errors import InputError
 from hsiscale.formats.tables import listed
 from hsiscale.location import Location, PathLike, one_or_many
 from hsiscale.progress import log
+from hsiscale.store.files import check_outputs
 
 Results = PathLike | Sequence[PathLike]
 Day = str | date | None
@@ -99,3 +100,23 @@ def require_georeferenced(mosaic: Mosaic, purpose: str) -> None:
             f"{mosaic.name} has no georeferencing, so {purpose}. "
             "Georeference the flight, and segment it again."
         )
+
+
+def check_replaceable(files: Sequence[Location], inputs: list[Location], overwrite: bool) -> None:
+    """As `check_outputs`, for files that people keep open in a GIS or a spreadsheet."""
+    check_outputs(files, inputs, overwrite)
+    for file in files:
+        if file.is_local and file.is_file() and _is_in_use(file):
+            raise InputError(
+                f"{file} is open in another program. Close it there, or choose another output."
+            )
+
+
+def _is_in_use(file: Location) -> bool:
+    try:
+        file.path.rename(file.path)  # only Windows refuses this, as it would the replacement
+    except PermissionError:
+        return True
+    # SQLite would apply the old GeoPackage's pending edits to the new one.
+    journal = file.parent / f"{file.name}-wal"
+    return journal.is_file() and journal.stat().size > 0

@@ -16,6 +16,7 @@ import numpy as np
 import shapely
 
 from hsiscale.errors import InputError
+from hsiscale.formats.envi_header import folded
 from hsiscale.formats.overlay import ARCHIVES, NO_CRS_NOTE, VECTOR_PARTS, is_vector
 from hsiscale.formats.tables import listed
 from hsiscale.formats.vectors.features import (
@@ -28,6 +29,7 @@ from hsiscale.formats.vectors.features import (
 )
 from hsiscale.formats.vectors.geojson import read_geojson
 from hsiscale.formats.vectors.kml import read_kml
+from hsiscale.formats.vectors.point_table import read_point_table
 from hsiscale.location import Location
 
 MAX_FILE_BYTES = 2**31
@@ -47,8 +49,11 @@ def read_features(
     """
     if not location.is_file():
         raise InputError(f"{location} is not a file. Check the path.")
+    if kind == "points" and location.suffix == ".csv":
+        return _mended(location, (location,), read_point_table(location), kind, [])
     if not is_vector(location):
-        raise InputError(f"{location} is not a GeoPackage, Shapefile, GeoJSON or KML file.")
+        forms = "CSV, " * (kind == "points") + "GeoPackage, Shapefile, GeoJSON or KML"
+        raise InputError(f"{location} is not a {forms} file.")
     files = _files(location)
     with tempfile.TemporaryDirectory(prefix="hsiscale-") as folder, _explained(location):
         layers = _layers(location, files, Path(folder))
@@ -92,9 +97,9 @@ def _files(location: Location) -> tuple[Location, ...]:
 
 def _parts(stem: str, suffix: str, names: list[str]) -> dict[str, str]:
     """The names of a data set's files by extension, which may be in any letter case."""
-    by_case = {name.lower(): name for name in names} | {name: name for name in names}
+    by_case = {folded(name): name for name in names} | {name: name for name in names}
     found = {
-        part: by_case.get(stem + part) or by_case.get((stem + part).lower())
+        part: by_case.get(stem + part) or by_case.get(folded(stem + part))
         for part in VECTOR_PARTS[suffix]
     }
     return {part: name for part, name in found.items() if name}
