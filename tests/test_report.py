@@ -188,6 +188,17 @@ def test_a_clients_report_holds_nothing_else_and_prints(tmp_path, season, look, 
     assert color_at(page, 0.1, 0.7) == list(CropClass.of(WHEAT).rgb)
 
 
+def test_a_clients_report_leaves_out_the_next_clients_parcel_at_its_edge(tmp_path, season, cli):
+    season.add("next/july/a", "2024-07-01", filled(SOY), utm(0, 90))
+    shapes = [field(0, 0, 50, 50), field(0, 92, 50, 150), field(60, 92, 70, 98)]
+    parcels = save_shapes(tmp_path / "p.gpkg", shapes, name=["Homestead", "Next door", "Verge"])
+    for site, listed in (("north", [True, False, True]), ("next", [False, True, True])):
+        out = tmp_path / f"{site}.html"
+        assert cli("report", season.path, out, "--site", site, "--parcels", parcels).status == 0
+        page = out.read_text("utf-8")
+        assert [f">{name}" in page for name in ("Homestead", "Next door", "Verge")] == listed
+
+
 def test_users_text_stays_text(tmp_path, look):
     season, long_name = Season(tmp_path / "archive"), MARKUP + "x" * 200
     season.add(

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -53,6 +54,12 @@ class Parcels:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def only(self, names: Container[str | int]) -> "Parcels":
+        places = [place for place, name in enumerate(self.names) if name in names]
+        features = replace(self.features, geometries=self.features.geometries[places])
+        declared = self.declared and [self.declared[place] for place in places]
+        return Parcels(features, [self.names[place] for place in places], declared)
 
     def near(self, grid: Grid, scene_name: str) -> tuple[NDArray[np.intp], NDArray[np.object_]]:
         """The places of the parcels around a grid, and those in its (column, row) coordinates."""

@@ -1,16 +1,19 @@
 """`report`: one HTML file about a result, a site or an archive."""
 
 import itertools
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from hsiscale.analysis.area_rows import flight_of, is_mapped, parcel_rows
 from hsiscale.analysis.flights import Flight, archive_flights, open_mosaics, site_records
 from hsiscale.analysis.parcels import Parcels
 from hsiscale.analysis.report import render_report
 from hsiscale.analysis.report_sections import Contents, site_section
 from hsiscale.analysis.report_status import status_section
 from hsiscale.errors import InputError
+from hsiscale.formats.tables import listed
 from hsiscale.location import Location, PathLike
 from hsiscale.progress import log
 from hsiscale.store.archive import Archive, is_archive
@@ -25,6 +28,8 @@ from hsiscale.workflows.selection import (
 
 # The newest dates that are shown of one site, and of each of several.
 _MOST_DATES, _MOST_DATES_OF_EACH = 24, 4
+# Two sites that map this nearly the same share of a parcel both fly it.
+_LIKE_SHARES = 0.05
 
 
 def report(
@@ -65,6 +70,9 @@ def report(
     else:
         selection = Selection.of(named, site, start, end)
         check_outputs([target], selection.inputs, overwrite)
+        if site is not None and outlines is not None:
+            own = _without_neighbours(outlines, Archive.open(named[0]), site)
+            contents = replace(contents, parcels=own)
         section = _site(selection.flights, contents)
         if section["parcels_missed"]:
             raise InputError(
@@ -95,6 +103,36 @@ def write_report(
 def write_status_report(archive: Archive, out: Location) -> None:
     """Last night at a glance. It opens no result, so it is quick in an archive of any size."""
     out.write(render_report(archive.location.name, [], status_section(archive.records())))
+
+
+def _without_neighbours(parcels: Parcels, archive: Archive, site: str) -> Parcels:
+    """One file may hold every client's parcels, and flights run over the next client's edge."""
+    others = [each for each in archive.sites() if each != site]
+    if not others or not (own := _shares_mapped(parcels, archive, site)):
+        return parcels
+    edges = parcels.only({name for name, share in own.items() if share < 1 - _LIKE_SHARES})
+    theirs: set[str | int] = set()
+    for other in others if len(edges) else ():
+        try:
+            shares = _shares_mapped(edges, archive, other)
+        except InputError as error:
+            log.warning("Cannot tell which parcels are those of %s. %s", other, error)
+            continue
+        theirs |= {name for name, share in shares.items() if share > own[name] + _LIKE_SHARES}
+    if theirs:
+        names = listed(sorted(theirs, key=str))
+        log.info("Left out %s, of which another site's flights map more.", names)
+    return parcels.only(set(parcels.names) - theirs)
+
+
+def _shares_mapped(parcels: Parcels, archive: Archive, site: str) -> dict[str | int, float]:
+    """The largest share of each parcel that one of a site's latest flights maps."""
+    flights = archive_flights(archive, archive.records(site))[-_MOST_DATES:]
+    placed = [each for each in open_mosaics(flights) if each.georeferenced]
+    by_flight: dict[str | int, Counter[Any]] = defaultdict(Counter)
+    for row in filter(is_mapped, parcel_rows(placed, parcels, only_reached=True) if placed else ()):
+        by_flight[row["parcel"]][flight_of(row)] += row["share"]
+    return {name: max(shares.values()) for name, shares in by_flight.items()}
 
 
 def _sites(flights: list[Flight], contents: Contents) -> tuple[list[dict[str, Any]], list[str]]:
