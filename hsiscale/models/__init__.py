@@ -1,10 +1,15 @@
-"""Networks: tensors in, tensors out. A stored model names its network from `NETWORKS`."""
+"""Networks: tensors in, tensors out. A stored model names its network from `NETWORKS`.
+
+One that no recipe uses becomes a recipe of its own name, with the paper's schedule.
+"""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hsiscale.errors import InputError
-from hsiscale.models.base import Network
+
+if TYPE_CHECKING:
+    from hsiscale.models.base import Network
 
 NETWORKS = {
     "light": "light.LightNetwork",
@@ -13,10 +18,12 @@ NETWORKS = {
 }
 
 
-def build_network(name: str, shape: dict[str, Any]) -> Network:
+def build_network(name: str, shape: dict[str, Any]) -> "Network":
     """`shape` is the network's arguments, among them `inputs` and `classes`."""
     if name not in NETWORKS:
-        raise InputError(f"This hsiscale has no network named {name!r}. Upgrade it.")
+        raise InputError(
+            f"This hsiscale has no network named {name!r}. Install the one that trained the model."
+        )
     module, _, class_name = NETWORKS[name].partition(".")
     network: Network = getattr(importlib.import_module(f"{__name__}.{module}"), class_name)(**shape)
     return network
