@@ -7,6 +7,7 @@ from typing import Any
 
 from hsiscale.config import load_mapping, suggest
 from hsiscale.errors import InputError
+from hsiscale.models import NETWORKS
 
 
 @dataclass(frozen=True)
@@ -74,12 +75,18 @@ class Recipe:
         return replace(self, settings={**self.settings, **parsed})
 
 
+def _trained_as_the_paper(
+    name: str, network: str, projection: str | None = None, **shape: int
+) -> Recipe:
+    settings = {"epochs": 300, "batch_size": 32, "learning_rate": 1e-3, **shape}
+    return Recipe(name, network, "plateau", "standardised", projection, settings)
+
+
 def _paper_variant(name: str, projection: str | None, *, spectral: bool) -> Recipe:
     """The spatial tunnel is there if it has a `projection`."""
-    settings = {"epochs": 300, "batch_size": 32, "learning_rate": 1e-3}
-    settings |= {"components": 3} if projection else {}
-    settings |= {"spectral_kernel": 1} if spectral else {}
-    return Recipe(name, "dual-tunnel", "plateau", "standardised", projection, settings)
+    shape = {"components": 3} if projection else {}
+    shape |= {"spectral_kernel": 1} if spectral else {}
+    return _trained_as_the_paper(name, "dual-tunnel", projection, **shape)
 
 
 RECIPES = {
@@ -107,6 +114,11 @@ RECIPES = {
             settings={"epochs": 200, "batch_size": 24, "learning_rate": 0.01, "depth": 3},
         ),
     )
+}
+RECIPES |= {
+    name: _trained_as_the_paper(name, name)
+    for name in NETWORKS
+    if all(name not in (each.name, each.network) for each in RECIPES.values())
 }
 
 
