@@ -61,6 +61,10 @@ class Window:
         """Where this window lies in an array that holds `outer`."""
         return Window(self.row - outer.row, self.col - outer.col, *self.shape).slices
 
+    def holds(self, rows: Any, cols: Any) -> Any:
+        """Which of the pixels at `rows` and `cols` lie in this window."""
+        return (self.row <= rows) & (rows < self.bottom) & (self.col <= cols) & (cols < self.right)
+
     def grown(self, halo: int) -> "Window":
         return Window(
             self.row - halo, self.col - halo, self.height + 2 * halo, self.width + 2 * halo

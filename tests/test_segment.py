@@ -187,3 +187,11 @@ def test_a_model_trained_on_a_gpu_maps_on_the_cpu(farm, tmp_path, recipe):
     model = hsiscale.train(farm.cube, tmp_path / "m", recipe=recipe, device="cuda")
     result = hsiscale.segment(farm.cube, model, tmp_path / "r", device="cpu")
     assert (crop(result) == farm.truth).mean() > 0.95
+
+
+def test_small_tiles_are_joined_on_a_large_scene_and_set_its_chunks(farm, tmp_path, cli):
+    source = save_envi(tmp_path / "large.hdr", scene(768, 770)[0])
+    ran = cli("segment", source, "--model", farm.model, "--out", tmp_path / "r", "--tile", 96)
+    assert "20 tiles" in ran.err
+    assert xr.open_zarr(tmp_path / "r").crop.encoding["chunks"] == (96, 96)
+    assert_same_map(tmp_path / "r", hsiscale.segment(source, farm.model, tmp_path / "whole"))

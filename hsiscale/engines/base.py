@@ -1,8 +1,11 @@
 """What every engine offers."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol, TypeVar
+
+from threadpoolctl import threadpool_limits
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -37,6 +40,13 @@ class Engine(Protocol):
 
         A worker that dies has `loop` started again on all of them.
         """
+
+
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """NumPy's other threads gain nothing on our small matrices, and go on spinning afterwards."""
+    with threadpool_limits(1, user_api="blas"):
+        yield
 
 
 def usable_cores() -> int:

@@ -7,9 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import cached_property
 from itertools import islice
 
-from threadpoolctl import threadpool_limits
-
-from hsiscale.engines.base import Item, Outcome, usable_cores
+from hsiscale.engines.base import Item, Outcome, one_blas_thread, usable_cores
 from hsiscale.errors import PlacementError
 
 
@@ -67,5 +65,5 @@ def _threads_per_task(count: int) -> Iterator[None]:
         if torch := sys.modules.get("torch"):
             restore.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(count)
-        restore.enter_context(threadpool_limits(1, user_api="blas"))
+        restore.enter_context(one_blas_thread())
         yield

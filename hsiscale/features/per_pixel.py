@@ -16,6 +16,7 @@ from torch import Tensor
 
 from hsiscale.bands import Bands
 from hsiscale.features.products import linear
+from hsiscale.features.transfer import to_device
 
 # Features are of order 1. Those of a pixel that is almost black have no bound without this.
 FEATURE_LIMIT = 100.0
@@ -129,8 +130,8 @@ class FoldedProduct:
         height, width, count = values.shape
         if self._matrix.is_cuda:
             # Integers cross the bus at half the size of floats.
-            pinned = torch.from_numpy(np.require(values, requirements=["C", "W"])).pin_memory()
-            spectra = pinned.to(self._matrix.device, non_blocking=True).float()
+            stored = torch.from_numpy(np.require(values, requirements=["C", "W"]))
+            spectra = to_device(stored, self._matrix.device).float()
             yield slice(None), linear(spectra, self._matrix, self._offset)
             return
         step = max(_CACHED_BYTES // (4 * width * count), 1)

@@ -59,12 +59,15 @@ class TileSegmenter:
         return result
 
     def _sweep(self, scene: SceneReader, column: Window, tile: Window, result: TileMap) -> None:
-        halo, band_rows = self._network.reach, self._network.block[0]
-        area = column.aligned(self._network.stride).grown(halo)
-        shape = (min(band_rows + 2 * halo, area.height), area.width, scene.product.width)
+        network, halo = self._network, self._network.reach
+        cores = column.aligned(network.stride)
+        # A network treats no data as it does an edge, so nothing beyond the scene is worked on.
+        area = cores.grown(halo) & scene.extent.aligned(network.stride)
+        shape = (min(network.block[0] + 2 * halo, area.height), area.width, scene.product.width)
         features = torch.empty(shape, dtype=self._dtype, device=self._device)
         measured = np.empty(shape[:2], bool)
         top = bottom = area.row
+        done = cores.row
         while bottom < area.bottom:
             # Bands end on the edges of chunks, so that no chunk is decoded twice.
             end = top + len(features)
@@ -72,9 +75,10 @@ class TileSegmenter:
             held = Window(top, area.col, end - top, area.width)
             fresh = Window(bottom, area.col, end - bottom, area.width)
             _load(scene, fresh, held, features, measured, tile, result)
-            if (held.grown(-halo) & column).pixels:
-                self._classify(held, column, features, measured, tile, result)
-            bottom, top = end, end - 2 * halo
+            ready = cores.bottom if end == area.bottom else end - halo
+            core = Window(done, cores.col, max(ready - done, 0), cores.width) & cores
+            self._classify(held, core, features, measured, tile, result)
+            bottom, top, done = end, end - 2 * halo, done + core.height
             if bottom < area.bottom:
                 carried = slice(held.height - 2 * halo, held.height)
                 features[: 2 * halo] = features[carried].clone()
@@ -83,22 +87,21 @@ class TileSegmenter:
     def _classify(
         self,
         held: Window,
-        column: Window,
+        core: Window,
         features: Tensor,
         measured: NDArray[np.bool_],
         tile: Window,
         result: TileMap,
     ) -> None:
         network, decide = self._placed
-        core = held.grown(-network.reach)
-        if not measured[(core & column).within(held)].any():
+        if not measured[core.within(held)].any():
             return
         image = features[None, : held.height]
         context = network.context(image)
         rows_at_once = network.head_rows if self._device == "cpu" else core.height
         for row in range(core.row, core.bottom, rows_at_once):
             strip = Window(row, core.col, rows_at_once, core.width) & core
-            kept = strip & column
+            kept = strip & tile
             present = measured[kept.within(held)]
             if not present.any():
                 continue

@@ -29,7 +29,6 @@ _GUIDES = 6
 _GABOR_MAPS, _GABOR_SIZE = 3, 5
 _SMOOTHING_STEPS = 1, 2, 4, 8
 _FIRST_SHARPNESS = 4.5
-_SPECTRAL_DROPOUT = 0.5
 _SPECTRAL_GAIN = 0.3
 
 
@@ -57,7 +56,7 @@ class LightNetwork(Network):
         self.spectral = _linear(_WIDTH, _WIDTH)
         self.cell = normed(Pointwise(_WIDTH, _WIDTH, bias=False))
         self.coarsen = normed(nn.Conv2d(_WIDTH, _WIDTH, 2, stride=2, bias=False))
-        self.texture = normed(nn.Conv2d(_WIDTH, _WIDTH, 3, padding=1, bias=False))
+        self.texture = normed(nn.Conv2d(_WIDTH, _WIDTH, 3, padding=2, bias=False))
         self.texture_out = Pointwise(_WIDTH, _WIDTH)
         self.spatial = _linear(_WIDTH, _WIDTH)
         self.classifier = nn.Linear(_WIDTH, classes)
@@ -81,7 +80,9 @@ class LightNetwork(Network):
         on_ground = GroundMask(present[:, None])
         maps = on_ground(self.cell(channels_first(means)))
         texture = self.texture_out(self.texture(on_ground(self.coarsen(maps))))
-        maps = interpolate(texture, scale_factor=2, mode="bilinear").add_(maps)
+        # Texture reaches one step beyond the edge, so an edge is enlarged just as no data is.
+        texture = interpolate(texture, scale_factor=2, mode="bilinear")[..., 2:-2, 2:-2]
+        maps = maps + texture
         evidence = channels_last(self.spatial(maps))
         guide = edge_aware.without(guide, present)
         for step, sharpness in zip(_SMOOTHING_STEPS, self._sharpness(), strict=False):
@@ -98,9 +99,6 @@ class LightNetwork(Network):
             (window.row // 2, window.col // 2),
         )
         spectral = channels_last(self.spectral(channels_first(pixels)))
-        if self.training:
-            kept = torch.rand(len(pixels), 1, 1, 1, device=pixels.device) >= _SPECTRAL_DROPOUT
-            spectral = spectral * kept
         hidden = (spatial + spectral if self.training else spatial.add_(spectral)).relu_()
         # With classes first, the sums and maxima across them that follow are vectorised.
         weight, bias = self.classifier.weight, self.classifier.bias

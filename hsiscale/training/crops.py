@@ -31,7 +31,7 @@ class Disturbances:
 
 class CropSampler:
     def __init__(
-        self, patches: PatchSet, roles: Sequence[Role], disturbances: Disturbances
+        self, patches: PatchSet, roles: tuple[Role, ...], disturbances: Disturbances
     ) -> None:
         self.patches, self.roles, self.disturbances = patches, roles, disturbances
         self._running = patches.pixels(roles).cumsum(axis=0).T.copy()
@@ -63,7 +63,7 @@ class CropSampler:
         label = random.choice(present)
         nth = random.integers(self._running[label, -1])
         patch = self.patches.load(int(np.searchsorted(self._running[label], nth, side="right")))
-        targets = patch.targets(self.roles)
+        targets = patch.targets_with_hints(self.roles)
         anchors = np.argwhere(targets[patch.core.slices] == label)
         anchor = random.choice(anchors) + patch.core.row
         corner = (anchor - random.integers(_INSET, CROP - _INSET, 2)).clip(0, len(targets) - CROP)

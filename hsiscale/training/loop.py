@@ -120,7 +120,7 @@ class _Stepper:
             logits = self._shared(batch.spectra, batch.gabor)
         total, weight = self._schedule.loss(logits.float(), batch.targets)
         # Workers hold unequal numbers of labels, so each divides by the whole batch's weight.
-        share = total / self._team.total(weight.float()).clamp(min=1e-12)
+        share = (total / self._team.total(weight.float()).clamp(min=1e-12)).sum()
         self._note_memory()
         self._optimiser.zero_grad()
         self._scaler.scale(share * self._team.size).backward()

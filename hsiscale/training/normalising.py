@@ -83,6 +83,17 @@ def weighted_by_relevance(
     return replace(normaliser, basis=normaliser.basis.then(LinearMap.of(np.diag(weights))))
 
 
+def to_standardised_bands(
+    normaliser: Normaliser, statistics: SpectralStatistics
+) -> NDArray[np.float32]:
+    """A square matrix after which components are as far apart as the bands that they stand for."""
+    covariance, basis = statistics.spectra.covariance, normaliser.basis.matrix
+    to_bands = np.linalg.lstsq(basis.T @ covariance @ basis, basis.T @ covariance)[0]
+    return np.linalg.qr((to_bands / np.sqrt(covariance.diagonal() + 1e-12)).T).R.T.astype(
+        np.float32
+    )
+
+
 def disturbances(
     normaliser: Normaliser, statistics: SpectralStatistics, centres: NDArray[Any]
 ) -> Disturbances:

@@ -5,27 +5,38 @@ A patch is a 96×96 *core* that holds labels, with a margin of context around it
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from hsiscale.features.transfer import to_device
 from hsiscale.grid import PATCH, Window
 from hsiscale.training.holdout import Role
 
 UNLABELLED = -1
+# The ground that each layer of a patch's hints covers, and whose labels it was guessed from.
+HINTED_ROLES = (Role.TRAIN,), (Role.TRAIN, Role.VALIDATION, Role.GAP)
+
+
+def mirrored(indices: Any) -> Any:
+    """Among targets, hints count down from UNLABELLED as labels count up. This goes both ways."""
+    return 2 * UNLABELLED - indices
 
 
 @dataclass(frozen=True, eq=False)
 class Patch:
     """`spectra` is normalised, as (y, x, channel), with the mask of measured pixels last. `labels`
-    holds class indices. `gabor` is the network's Gabor maps, if it has any."""
+    holds class indices. `gabor` is the network's Gabor maps, if it has any, and `hints` the
+    teachers' guesses, if labels are scarce."""
 
     spectra: NDArray[np.float32]
     labels: NDArray[np.int16]
     roles: NDArray[np.uint8]
     gabor: NDArray[np.float32] | None = None
+    hints: NDArray[np.int16] | None = None
 
     @property
     def core(self) -> Window:
@@ -36,6 +47,12 @@ class Patch:
         allowed = np.zeros(len(Role), bool)
         allowed[list(roles)] = True
         return np.where(allowed[self.roles], self.labels, np.int16(UNLABELLED))
+
+    def targets_with_hints(self, roles: tuple[Role, ...]) -> NDArray[np.int16]:
+        targets = self.targets(roles)
+        if self.hints is None:
+            return targets
+        return np.where(targets >= 0, targets, mirrored(self.hints[HINTED_ROLES.index(roles)]))
 
     def counts(self, classes: int) -> NDArray[np.int64]:
         """The core's labelled pixels, as (role, class)."""
@@ -70,8 +87,8 @@ class Batch:
     gabor: Tensor | None = None
 
     def to(self, device: torch.device) -> "Batch":
-        gabor = None if self.gabor is None else self.gabor.to(device)
-        return Batch(self.spectra.to(device), self.targets.to(device).long(), gabor)
+        gabor = None if self.gabor is None else to_device(self.gabor, device)
+        return Batch(to_device(self.spectra, device), to_device(self.targets, device).long(), gabor)
 
 
 def whole_patches(patches: Sequence[Patch], role: Role, *, with_margin: bool) -> Batch:

@@ -18,7 +18,7 @@ from torch.optim.swa_utils import update_bn
 from hsiscale.models.base import Network, channels_last
 from hsiscale.training.crops import CROP, CropSampler, Disturbances
 from hsiscale.training.holdout import Role
-from hsiscale.training.patches import UNLABELLED, Batch, PatchSet, whole_patches
+from hsiscale.training.patches import UNLABELLED, Batch, PatchSet, mirrored, whole_patches
 from hsiscale.training.recipes import Recipe
 from hsiscale.training.team import Team
 from hsiscale.training.validation import validate
@@ -38,6 +38,7 @@ class Schedule(ABC):
     final_roles: tuple[Role, ...]
     # How many of the loop's usual waits pass between checkpoints.
     checkpoint_spacing = 1
+    takes_hints = False
 
     def __init__(
         self, recipe: Recipe, patches: PatchSet, disturbances: Disturbances, seed: int, team: Team
@@ -65,7 +66,7 @@ class Schedule(ABC):
         """Advance the state, and return the round's figures for the history."""
 
     def loss(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss summed over this worker's share, and the weight that makes that a mean."""
+        """Each term of the loss summed over this worker's share, and what makes it a mean."""
         total = torch.nn.functional.cross_entropy(
             logits, targets, ignore_index=UNLABELLED, reduction="sum"
         )
@@ -132,6 +133,7 @@ class CycleSchedule(Schedule):
     """The default's: a cycle without the held-out ground, which is then judged, and one on all."""
 
     unit, margin, final_roles = "steps", CROP // 2, (Role.TRAIN, Role.VALIDATION, Role.GAP)
+    takes_hints = True
     first_share, warm_up, steps_per_round = 0.45, 0.15, 50
     smoothing, weight_decay, statistics_batches = 0.05, 0.05, 24
 
@@ -142,7 +144,7 @@ class CycleSchedule(Schedule):
         # More ground needs more steps, and more labels on the same ground don't. But a few labels
         # are soon learned, however far apart they lie.
         steps = min(600 * len(patches.counts) ** 0.5, 46 * patches.counts.sum() ** 0.5)
-        return int(np.clip(round(steps, -2), 600, 20_000))
+        return int(np.clip(round(steps, -2), 1500, 20_000))
 
     @property
     def _judged_at(self) -> int:
@@ -192,15 +194,19 @@ class CycleSchedule(Schedule):
         return (1 + math.cos(math.pi * (along - self.warm_up) / (1 - self.warm_up))) / 2
 
     def loss(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        labelled = targets != UNLABELLED
-        losses = torch.nn.functional.cross_entropy(
-            channels_last(logits)[labelled],
-            targets[labelled],
-            label_smoothing=self.smoothing,
-            reduction="none",
+        """Two terms, for labels and for hints. A hint never counts for more than a label."""
+        known = targets != UNLABELLED
+        targets = targets[known]
+        is_hint = targets < UNLABELLED
+        classes = torch.where(is_hint, mirrored(targets), targets)
+        surprises = -channels_last(logits)[known].log_softmax(1)
+        own = surprises.gather(1, classes[:, None])[:, 0]
+        weights = self._class_weights[classes] * ~is_hint
+        smoothed = own.lerp(surprises.mean(1), self.smoothing)
+        return (
+            torch.stack([(smoothed * weights).sum(), (own * is_hint).sum()]),
+            torch.stack([weights.sum(), is_hint.sum().maximum((~is_hint).sum())]),
         )
-        weights = self._class_weights[targets[labelled]]
-        return (losses * weights).sum(), weights.sum()
 
     def end_round(self, network: Network) -> dict[str, Any]:
         state = self.state

@@ -17,6 +17,8 @@ _PATCHES_AT_ONCE = 4
 _CALIBRATION_PIXELS_PER_BATCH = 2048
 # Doubt worth this many pixels keeps a few lucky ones from making every pixel certain.
 _PRIOR_PIXELS = 2
+# With this many held-out pixels, the temperature goes half-way from 1 to the one that fits them.
+_HALF_TRUSTED = 200
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def validate(
     squares, when_right, confidences = calibration.cpu().numpy()
     doubt = _PRIOR_PIXELS / (pixels + _PRIOR_PIXELS)
     brier = squares - 2 * ((1 - doubt) * when_right + doubt * confidences / 2)
-    temperature = float(_TEMPERATURES[brier.argmin()])
+    temperature = float(_TEMPERATURES[brier.argmin()] ** (pixels / (pixels + _HALF_TRUSTED)))
     return Validation(float(loss) / pixels, confusion.view(classes, -1).tolist(), temperature)
 
 

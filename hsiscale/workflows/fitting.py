@@ -27,13 +27,18 @@ from hsiscale.training.normalising import (
     disturbances,
     fit_normaliser,
     fit_projection,
+    to_standardised_bands,
     weighted_by_relevance,
 )
 from hsiscale.training.patches import PatchSet
 from hsiscale.training.recipes import Recipe
 from hsiscale.training.references import fit_familiarity, fit_reference, with_mask
 from hsiscale.training.schedule_table import SCHEDULES
-from hsiscale.workflows.patching import LabelledSample, extract_patches, gather_statistics
+from hsiscale.training.teacher import SCARCE_LABELS
+from hsiscale.workflows.labelled_sample import LabelledSample, gather_statistics
+from hsiscale.workflows.normalised_ground import NormalisedGround
+from hsiscale.workflows.patching import extract_patches
+from hsiscale.workflows.teaching import fit_teachers
 from hsiscale.workflows.training_ground import TrainingGround
 
 # With fewer held-out pixels than this, a class's accuracy says little.
@@ -55,7 +60,6 @@ class Prepared:
     disturbances: Disturbances
     sample: LabelledSample
     flights: list[np.ndarray]
-    surveys: list[str]
     reference: Reference
     patches: PatchSet
 
@@ -82,8 +86,12 @@ def prepare(engine: Engine, ground: TrainingGround, recipe: Recipe, folder: Loca
     projection = fit_projection(recipe, normaliser, statistics, training.spectra, training.labels)
     shape = recipe.network_shape(len(normaliser.basis.offset), len(ground.classes))
     network = new_network(recipe, shape, projection)
-    margin = SCHEDULES[recipe.schedule].margin
-    patches = extract_patches(engine, ground, normaliser, network, margin, folder)
+    schedule = SCHEDULES[recipe.schedule]
+    source, teachers = NormalisedGround(ground, normaliser, schedule.margin), None
+    if schedule.takes_hints and ground.pixels.sum() <= SCARCE_LABELS:
+        to_bands = to_standardised_bands(normaliser, statistics)
+        teachers = fit_teachers(engine, source, sample, to_bands)
+    patches = extract_patches(engine, source, network, teachers, folder)
     flights = [member.flight_sample() for member in ground.cubes]
     centres = np.array(ground.bands.wavelengths_nm or range(ground.bands.count))[ground.bands.good]
     return Prepared(
@@ -94,7 +102,6 @@ def prepare(engine: Engine, ground: TrainingGround, recipe: Recipe, folder: Loca
         disturbances=disturbances(normaliser, statistics, centres),
         sample=sample,
         flights=flights,
-        surveys=[member.cube.read_survey().checksum for member in ground.cubes],
         reference=fit_reference(flights, sample.relative(ground), centres),
         patches=patches,
     )
@@ -153,8 +160,12 @@ def finished_model(prepared: Prepared, run: TrainingRun) -> tuple[Model, list[di
         "settings": dict(run.recipe.settings),
         "seed": run.seed,
         "cubes": [
-            {"source": member.cube.source, "grid": member.cube.grid.to_json(), "survey": survey}
-            for member, survey in zip(ground.cubes, prepared.surveys, strict=True)
+            {
+                "source": member.cube.source,
+                "grid": member.cube.grid.to_json(),
+                "survey": member.survey_checksum,
+            }
+            for member in ground.cubes
         ],
         "pixels": prepared.patches.counts.sum(axis=(0, 1)).tolist(),
         "validation": validation and _judged(validation["confusion"], ground),

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from hsiscale.engines import Placement, start_engine
 from hsiscale.engines.base import Engine
+from hsiscale.formats.interleave import by_pixel
 from hsiscale.formats.scene import PixelReader
 from hsiscale.grid import PATCH, Tiling, Window
 from hsiscale.location import Location, PathLike
@@ -115,7 +116,7 @@ class _CopyWindow:
     cube: Cube
 
     def __call__(self, window: Window) -> Receipt:
-        values, bands = self.read(window), self.cube.bands
+        values, bands = by_pixel(self.read(window)), self.cube.bands
         files: Written = {}
         measured = 0
         for patch in Tiling(window, PATCH):

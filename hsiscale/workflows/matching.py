@@ -1,6 +1,8 @@
 """Checking a strip against a model, and settling once how its values become features."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +11,9 @@ from hsiscale.analysis.drift import FlightLight
 from hsiscale.features.per_pixel import FoldedProduct, LinearMap
 from hsiscale.features.resampling import check_overlap, to_model_bands
 from hsiscale.features.true_color import TrueColor
-from hsiscale.grid import PATCH, Grid, moved
+from hsiscale.formats.interleave import by_pixel
+from hsiscale.formats.scene import PixelReader
+from hsiscale.grid import PATCH, Grid, Window, moved
 from hsiscale.inference.alignment import align
 from hsiscale.inference.model import Model
 from hsiscale.inference.tile import SceneReader
@@ -32,7 +36,8 @@ class MatchedStrip:
         scene, survey = self.strip.scene, self.strip.survey
         colors = TrueColor.fit(survey.bands, survey.spectra)
         width = min(scene.read_shape[1], _WIDEST_READ)
-        return SceneReader(scene.read, scene.grid.window, width, self.product, colors, preview_step)
+        read = partial(_read_by_pixel, scene.read)
+        return SceneReader(read, scene.grid.window, width, self.product, colors, preview_step)
 
     def summary(self) -> ResultSummary:
         bands, spectra = self.strip.survey.bands, self.strip.survey.spectra
@@ -56,6 +61,10 @@ class MatchedStrip:
             elif cube["survey"] == self.strip.survey.checksum:
                 found.append(points)
         return np.concatenate(found).astype(np.int32)
+
+
+def _read_by_pixel(read: PixelReader, window: Window) -> NDArray[Any]:
+    return by_pixel(read(window))
 
 
 def match_strip(strip: Strip, model: Model, model_name: str, any_resolution: bool) -> MatchedStrip:

@@ -1,176 +1,60 @@
-"""Filling the patch store: a pass over the labelled patches for statistics, and one to extract."""
+"""Filling the patch store."""
 
-from dataclasses import dataclass, fields
-from functools import cached_property
-from typing import Any, Self
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
 from hsiscale.engines.base import Engine
-from hsiscale.features.per_pixel import FoldedProduct, Normaliser
-from hsiscale.grid import Window
 from hsiscale.location import Location
 from hsiscale.models.base import Network
 from hsiscale.progress import track
 from hsiscale.store.receipts import Receipt, once
 from hsiscale.store.workspace import PatchStore
 from hsiscale.training.holdout import Role
-from hsiscale.training.normalising import SpectralStatistics
-from hsiscale.training.patches import UNLABELLED, Patch, PatchSet
-from hsiscale.training.recipes import Recipe
-from hsiscale.workflows.training_ground import TrainingGround
-
-_SAMPLE_PER_CLASS, _SAMPLE_IN_ALL = 600, 24_000
-# Statistics come from ground this near a label, so that a lake or a roof elsewhere has no say.
-_NEAR_LABELS = 8
-
-
-@dataclass(frozen=True, eq=False)
-class LabelledSample:
-    """A class-balanced sample of measured, labelled pixels. `spectra` are physical values on the
-    model's bands, and `points` are (cube number, row, column)."""
-
-    spectra: NDArray[np.float32]
-    labels: NDArray[np.int16]
-    roles: NDArray[np.uint8]
-    points: NDArray[np.int32]
-
-    @classmethod
-    def joined(cls, parts: list[Self]) -> Self:
-        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
-
-    def relative(self, ground: TrainingGround) -> NDArray[np.float64]:
-        """The spectra, each divided by its flight's level."""
-        return self.spectra / np.array([each.level for each in ground.cubes])[self.points[:, :1]]
-
-    def where(self, kept: NDArray[np.bool_]) -> "LabelledSample":
-        return LabelledSample(*(array[kept] for array in vars(self).values()))
-
-
-def gather_statistics(
-    engine: Engine, ground: TrainingGround, recipe: Recipe, softening: float = 0
-) -> tuple[SpectralStatistics, LabelledSample]:
-    count = len(ground.patches)
-    outcomes = engine.map(_DescribePatch(ground, recipe, softening), range(count))
-    # Merging in a fixed order makes the fit the same on any engine, to the last bit.
-    waiting: dict[int, SpectralStatistics] = {}
-    samples: dict[int, LabelledSample] = {}
-    merged, next_up = None, 0
-    for number, statistics, sample in track(outcomes, "Reading labelled ground", count, "patches"):
-        waiting[number], samples[number] = statistics, sample
-        while next_up in waiting:
-            merged = waiting.pop(next_up) if merged is None else merged + waiting.pop(next_up)
-            next_up += 1
-    assert merged is not None
-    return merged, LabelledSample.joined([samples[number] for number in range(count)])
+from hsiscale.training.patches import PatchSet
+from hsiscale.workflows.normalised_ground import NormalisedGround
+from hsiscale.workflows.teaching import Teachers
 
 
 def extract_patches(
     engine: Engine,
-    ground: TrainingGround,
-    normaliser: Normaliser,
+    source: NormalisedGround,
     network: Network,
-    margin: int,
+    teachers: Teachers | None,
     folder: Location,
 ) -> PatchSet:
     """Patches that an earlier run left intact in `folder` are kept."""
-    count, store = len(ground.patches), PatchStore(folder)
-    task = _ExtractPatch(ground, normaliser, network.eval(), margin, store)
-    counts = np.zeros((count, len(Role), len(ground.classes)), np.int64)
-    outcomes = engine.map(task, range(count))
+    count, store = len(source.ground.patches), PatchStore(folder)
+    outcomes = engine.map(_ExtractPatch(source, network.eval(), teachers, store), range(count))
+    counts = np.zeros((count, len(Role), len(source.ground.classes)), np.int64)
     for number, receipt in track(outcomes, "Extracting patches and Gabor maps", count, "patches"):
         counts[number] = receipt.counts["pixels"]
     return PatchSet(counts, store.load)
 
 
-def _project(
-    ground: TrainingGround, number: int, window: Window, product: FoldedProduct
-) -> tuple[Tensor, NDArray[np.int16], NDArray[np.uint8]]:
-    """A window's features, labels and roles. No data has neither a label nor a role."""
-    cube = ground.cubes[number].cube
-    inside = window & cube.grid.window
-    features = torch.zeros(*window.shape, product.width)
-    product(cube.reflectance.read(inside), features[inside.within(window)])
-    labels, roles = ground.read(number, window)
-    missing = features[..., -1].numpy() == 0
-    labels[missing], roles[missing] = UNLABELLED, Role.UNUSED
-    return features, labels, roles
-
-
-@dataclass(frozen=True)
-class _DescribePatch:
-    ground: TrainingGround
-    recipe: Recipe
-    softening: float
-
-    def __call__(self, index: int) -> tuple[int, SpectralStatistics, LabelledSample]:
-        number, core = self.ground.patches[index]
-        member = self.ground.cubes[number]
-        core &= member.cube.grid.window
-        values = member.cube.bands.good_values(member.cube.reflectance.read(core))
-        measured = member.cube.bands.measured(values)
-        image = np.zeros((*core.shape, len(self.ground.bands.good)), np.float32)
-        image[measured] = member.resampling(values[measured])
-        labels, roles = self.ground.read(number, core)
-        labels[~measured] = UNLABELLED
-        training = measured & (roles == Role.TRAIN)
-        used = training & (labels >= 0)
-        if self.recipe.spectra != "standardised":
-            used = training & _grown(used, _NEAR_LABELS)
-        rows, cols = self._sampled(labels, index)
-        points = np.column_stack([np.full(len(rows), number), rows + core.row, cols + core.col])
-        sample = LabelledSample(
-            image[rows, cols], labels[rows, cols], roles[rows, cols], points.astype(np.int32)
-        )
-        softening = self.softening and self.softening * member.level
-        return index, SpectralStatistics.of(self.recipe, image, used, softening), sample
-
-    def _sampled(self, labels: NDArray[np.int16], seed: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        rows, cols = np.nonzero(labels >= 0)
-        pixels, present = self.ground.pixels, labels[rows, cols]
-        chance = min(_SAMPLE_PER_CLASS, _SAMPLE_IN_ALL / len(pixels)) / pixels
-        draws = np.random.default_rng(seed).random(len(rows))
-        kept = draws < chance[present]
-        # One of each class at least, so that the sample shows which classes are on measured ground.
-        order = np.argsort(draws)
-        kept[order[np.unique(present[order], return_index=True)[1]]] = True
-        return rows[kept], cols[kept]
-
-
-def _grown(mask: NDArray[np.bool_], pixels: int) -> NDArray[np.bool_]:
-    planes = torch.from_numpy(mask)[None].float()
-    return torch.nn.functional.max_pool2d(planes, 2 * pixels + 1, 1, pixels)[0].bool().numpy()
-
-
 @dataclass(frozen=True)
 class _ExtractPatch:
-    ground: TrainingGround
-    normaliser: Normaliser
+    source: NormalisedGround
     network: Network
-    margin: int
+    teachers: Teachers | None
     store: PatchStore
 
     def __call__(self, index: int) -> tuple[int, Receipt]:
         receipt_file = self.store.location / "receipts" / str(index)
         return index, once(receipt_file, self.store.location, lambda: self._extract(index))
 
-    @cached_property
-    def _products(self) -> list[FoldedProduct]:
-        members = self.ground.cubes
-        return [
-            FoldedProduct(m.cube.bands, m.resampling, self.normaliser, m.level) for m in members
-        ]
-
     @torch.no_grad()
     def _extract(self, index: int) -> Receipt:
-        number, core = self.ground.patches[index]
-        window = core.grown(self.margin)
-        spectra, labels, roles = _project(self.ground, number, window, self._products[number])
-        gabor = self.network.gabor_maps(self.network.features(spectra[None]))
-        maps = None if gabor is None else gabor[0].contiguous().numpy()
-        patch = Patch(spectra.numpy(), labels, roles, maps)
-        counts = patch.counts(len(self.ground.classes))
+        patch = self.source.patch(index)
+        gabor = self.network.gabor_maps(
+            self.network.features(torch.from_numpy(patch.spectra)[None])
+        )
+        if gabor is not None:
+            patch = replace(patch, gabor=gabor[0].contiguous().numpy())
+        if self.teachers is not None:
+            patch = replace(
+                patch, hints=self.teachers.hints(patch, self.source.corner(index), index)
+            )
+        counts = patch.counts(len(self.source.ground.classes))
         return Receipt(self.store.write(index, patch), {"pixels": counts.tolist()})

@@ -1,11 +1,12 @@
 """`segment`: from a scene and a model to a result."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from hsiscale.analysis.drift import FlightLight, judge_drift
 from hsiscale.engines import Placement, start_engine
-from hsiscale.engines.base import Engine
+from hsiscale.engines.base import Engine, one_blas_thread
 from hsiscale.errors import InputError
 from hsiscale.formats.limits import LARGEST_TILE
 from hsiscale.grid import PATCH, Grid, Tiling, Window, round_up
@@ -28,7 +29,9 @@ _LARGEST_CHUNK = 8 * PATCH
 _USUAL_CHUNK = 4 * PATCH
 # Tiles that are chosen for the user, as (height, width), from the least halo to the most tasks.
 _TILE_SHAPES = [(rows * _USUAL_CHUNK, cols * _USUAL_CHUNK) for rows, cols in
-                [(8, 2), (6, 2), (4, 2), (3, 2), (2, 2), (1, 2), (1, 1)]]  # fmt: skip
+                [(6, 4), (4, 4), (3, 4), (2, 4), (3, 2), (2, 2), (1, 2), (1, 1)]]  # fmt: skip
+# Small tiles are joined into larger tasks, as long as that leaves this many.
+_FEWEST_JOINED = 16
 
 
 def segment(
@@ -85,7 +88,8 @@ class SegmentJob:
         cls, source: Source, model: Model, model_name: str, tile: int | None, any_resolution: bool
     ) -> "SegmentJob":
         at_start = source.fingerprint()
-        strips = [match_strip(each, model, model_name, any_resolution) for each in source.strips]
+        with one_blas_thread():
+            strips = [match_strip(s, model, model_name, any_resolution) for s in source.strips]
         return cls(source, model, strips, tile and round_up(tile, PATCH), at_start)
 
     @property
@@ -116,9 +120,9 @@ class SegmentJob:
         self.source.finish(draft, "result", self.source_fingerprint)
 
     def _tile_shape(self, workers: int, draft: Draft) -> tuple[int, int]:
-        if self.tile is not None:
-            return self.tile, self.tile
         grids = [each.strip.scene.grid for each in self.strips]
+        if self.tile is not None:
+            return (_joined_side(grids, self.tile),) * 2
         # A rerun keeps the first run's tiles, whatever its own number of workers.
         height, width = draft.settle("tile", _tile_shape_for(grids, workers), among=_TILE_SHAPES)
         return height, width
@@ -138,6 +142,13 @@ class SegmentJob:
             acquired_from=scene.acquired and scene.acquired_from,
             model={key: model.training[key] for key in ("recipe", "seed", "validation")},
         )
+
+
+def _joined_side(grids: Sequence[Grid], tile: int) -> int:
+    """A tile of 96 would decode nine chunks to map one."""
+    pixels = sum(grid.window.pixels for grid in grids)
+    side = min(math.isqrt(pixels // _FEWEST_JOINED), _LARGEST_CHUNK)
+    return max(side - side % tile, tile)
 
 
 def _tile_shape_for(grids: Sequence[Grid], workers: int) -> tuple[int, int]:

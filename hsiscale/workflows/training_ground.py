@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -34,14 +33,21 @@ class TrainingCube:
     ground: Ground
     resampling: LinearMap
     to_index: NDArray[np.int16]
+    level: float
+    survey_checksum: str
+
+    @classmethod
+    def of(cls, cube: Cube, ground: Ground, bands: Bands, to_index: NDArray[np.int16]) -> Self:
+        resampling, survey = to_model_bands(cube.bands, bands), cube.read_survey()
+        level = median_brightness(resampling(cube.bands.good_values(survey.spectra)))
+        return cls(cube, ground, resampling, to_index, level, survey.checksum)
 
     def flight_sample(self) -> NDArray[np.float64]:
-        """Pixels from all over the scene, labelled or not, on the model's bands."""
-        return self.resampling(self.cube.bands.good_values(self.cube.read_survey().spectra))
+        """Pixels from all over the scene, labelled or not, on the model's bands.
 
-    @cached_property
-    def level(self) -> float:
-        return median_brightness(self.flight_sample())
+        They are read again rather than kept, since this object travels to every worker.
+        """
+        return self.resampling(self.cube.bands.good_values(self.cube.read_survey().spectra))
 
     def read(self, window: Window) -> tuple[NDArray[np.int16], NDArray[np.uint8]]:
         """Class indices, and roles before any ground is held out."""
@@ -80,7 +86,7 @@ class TrainingGround:
         resolution = _resolution_range(cubes, any_resolution)
         classes, lookups = _merged_classes(cubes, known)
         members = [
-            TrainingCube(cube, ground, to_model_bands(cube.bands, bands), lookup)
+            TrainingCube.of(cube, ground, bands, lookup)
             for cube, ground, lookup in zip(cubes, _grounds(cubes), lookups, strict=True)
         ]
         patches, pixels, brings_validation = _scan(members, len(classes))
