@@ -117,7 +117,7 @@ def test_intervals_hold_the_truth_that_the_map_misses(tmp_path, flight):
 def test_unvisited_points_other_crops_and_thin_strata(tmp_path, flight, cli):
     points, mapped, seen = visit(hsiscale.sample(flight, tmp_path / "p.gpkg"))
     seen = np.where(mapped == "unfamiliar", "Weeds", seen).tolist()
-    seen[:5] = [None] * 5
+    seen[:5] = [None, "", "n/a", "-", "?"]
     visited = save_points(tmp_path / "v.geojson", points, found=seen)
     ran = cli("areas", flight, "--reference", visited, "--reference-field", "found", "--json")
     hectares = by_class(json.loads(ran.out))

@@ -10,6 +10,7 @@ from shapely import box
 
 import hsiscale
 from hsiscale.location import Location
+from hsiscale.store.cube import Cube
 from tests.farm import crop, files_in, save_envi, save_npy, scene
 from tests.label_files import save_polygons, save_raster, save_table
 
@@ -152,6 +153,14 @@ def test_label_stopped_at_any_write_leaves_the_old_labels(farm, tmp_path, monkey
             assert files_in(cubes) == before
     assert writes_allowed == 8
     assert (labels_in(f"{cubes}/b.zarr") == 1).sum() == 4 * 30
+
+
+def test_label_in_a_bucket(farm, tmp_path, s3):
+    cube = hsiscale.ingest(farm.header, f"{s3}/cube.zarr")
+    for step in (0, 1):
+        hsiscale.label(cube, save_npy(tmp_path / "l.npy", farm.truth + step))
+        stored = Cube.open(Location.of(cube))
+        assert np.array_equal(stored.read_labels(stored.grid.window), farm.truth + step)
 
 
 def test_a_relabelled_cube_is_not_taken_for_finished_work(farm, tmp_path):

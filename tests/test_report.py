@@ -197,6 +197,9 @@ def test_a_clients_report_leaves_out_the_next_clients_parcel_at_its_edge(tmp_pat
         assert cli("report", season.path, out, "--site", site, "--parcels", parcels).status == 0
         page = out.read_text("utf-8")
         assert [f">{name}" in page for name in ("Homestead", "Next door", "Verge")] == listed
+    theirs = save_shapes(tmp_path / "theirs.gpkg", shapes[1:2], name=["Next door"])
+    ran = cli("report", season.path, tmp_path / "r.html", "--site", "north", "--parcels", theirs)
+    assert ran.status == 2 and "No parcel" in ran.err
 
 
 def test_users_text_stays_text(tmp_path, look):

@@ -21,6 +21,7 @@ from hsiscale.analysis.regridding import TILE, reprojection, transform_of
 from hsiscale.analysis.tally import OwnGround, in_threads, own_grounds
 from hsiscale.classes import name_key
 from hsiscale.errors import InputError
+from hsiscale.formats.labels.base import means_no_class
 from hsiscale.formats.overlay import LON_LAT
 from hsiscale.formats.tables import listed
 from hsiscale.formats.vectors import Features
@@ -190,7 +191,7 @@ def estimate_rows(strata: Strata, points: Features, field: str) -> list[Row]:
 
 def _visits(strata: Strata, points: Features, field: str) -> list[tuple[int, str | int]]:
     """The stratum at each visited point on the map, and what was seen there."""
-    seen = list(map(plain_value, points.columns[field]))
+    seen = list(map(_what_was_seen, points.columns[field]))
     found = np.zeros(len(points), np.uint16)
     for ground in own_grounds(strata.mosaic):
         places = shapely.bounds(shapely.centroid(points.in_pixels(ground.grid, ground.name)))[
@@ -221,6 +222,13 @@ def _visits(strata: Strata, points: Features, field: str) -> list[tuple[int, str
         if skipped:
             log.info("%s: left out %d points that have %s.", points.location.name, skipped, why)
     return on_map
+
+
+def _what_was_seen(cell: Any) -> str | int | None:
+    """People mark a point that they could not reach with n/a, ? or a dash, which are no crops."""
+    seen = plain_value(cell)
+    is_blank = isinstance(seen, str) and (means_no_class(seen) or not any(map(str.isalnum, seen)))
+    return None if is_blank else seen
 
 
 def _by_tile(pixels: NDArray[np.int64]) -> Sequence[NDArray[np.intp]]:
