@@ -51,7 +51,7 @@ def test_a_killed_segment_is_invisible_and_its_rerun_equals_a_clean_run(farm, tm
         xr.open_zarr(out)
     assert "not finished" in cli("info", out).err
     done = len([each for each in tmp_path.glob("*.partial/*/receipts/*/*") if "#" not in each.name])
-    assert f"{done} of 96 tiles were already done" in cli(*command, out).err
+    assert f"{done} of 24 tiles were already done" in cli(*command, out).err
     cli(*command, tmp_path / "clean.zarr")
     assert files_in(out) == files_in(tmp_path / "clean.zarr")
     assert not list(tmp_path.glob("*.partial"))
@@ -164,7 +164,20 @@ def test_an_empty_folder_may_be_the_output(farm, tmp_path):
 
 def test_a_second_run_on_the_same_output_stands_back(farm, tmp_path, cli):
     with Publication(Location.of(tmp_path / "c"), "cube", inputs=[], overwrite=False) as first:
-        first.begin("0").store.write(b"work in progress")
+        store = first.begin("0").store
+        store.write(b"work in progress")
         ran = cli("ingest", farm.header, tmp_path / "c")
     assert (ran.status, "Another run" in ran.err) == (1, True)
-    assert (tmp_path / "c.partial/draft-0/store").exists()
+    assert store.exists()
+
+
+def test_a_draft_is_continued_only_by_the_version_that_began_it(tmp_path, monkeypatch):
+    def found_by(version):
+        monkeypatch.setattr("hsiscale.store.publication.__version__", version)
+        with Publication(Location.of(tmp_path / "c"), "cube", inputs=[], overwrite=False) as run:
+            tile = run.begin("0").store / "tile"
+            found = tile.exists()
+            tile.write(b"mapped")
+        return found
+
+    assert [found_by(each) for each in ("1", "1", "2")] == [False, True, False]

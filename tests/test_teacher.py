@@ -90,6 +90,6 @@ def test_held_out_labels_reach_only_the_last_teacher(sparse):
 
 def test_objects_of_one_pixel_are_mapped_from_a_few_labels(sparse, tmp_path):
     cube, truth, _ = sparse
-    model = hsiscale.train(cube, tmp_path / "m", settings={"steps": 120})
+    model = hsiscale.train(cube, tmp_path / "m", settings={"steps": 200})
     mapped = crop(hsiscale.segment(cube, model, tmp_path / "r"))
     assert (mapped == truth)[20:].mean() > 0.99

@@ -14,7 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("source", help="a cube, or anything that ingest takes")
     add("--model", required=True, metavar="FOLDER", help="the model to use")
     add("--out", required=True, metavar="RESULT", help="the result, or a folder of results")
-    add("--tile", type=int, metavar="PIXELS", help="the side of one task; never changes the map")
+    add("--tile", type=int, metavar="PIXELS", help="the side of a tile; never changes the map")
     options.add_resolution_option(parser)
     options.add_scene_options(parser)
     options.add_engine_options(parser)

@@ -17,7 +17,9 @@ from hsiscale.errors import InputError, PlacementError, StorageError
 from hsiscale.location import Location
 from hsiscale.storage_faults import explained
 from hsiscale.store.stamp import ROOT_FILES, Kind, read_stamp, work_folder
+from hsiscale.store.stamp import fingerprint as stamp_fingerprint
 from hsiscale.store.work_folder import WorkFolder, contents
+from hsiscale.version import __version__
 
 T = TypeVar("T")
 _SWAPPING = "swapping"
@@ -73,7 +75,9 @@ class Publication:
         finished = self._work.left_by_a_run and stamp and stamp.fingerprint == fingerprint
         if not finished or self._overwrite:
             self._refuse_occupied(self._overwrite)
-            self._draft = Draft(self._work.location / f"draft-{fingerprint}", fingerprint)
+            # Another version may map a tile otherwise, so it starts afresh.
+            name = f"draft-{stamp_fingerprint(fingerprint, __version__)}"
+            self._draft = Draft(self._work.location / name, fingerprint)
         for folder in self._work.drafts():
             if self._draft is None or folder != self._draft.folder:
                 folder.delete()

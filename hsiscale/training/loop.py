@@ -39,7 +39,8 @@ class TrainingRun:
     """Calling it trains to the end, from the journal's checkpoint if there is one.
 
     The last checkpoint holds the final `weights`, and notes with the schedule's `state`, the
-    `history`, the `seconds` of training and the leader's `peak_memory_bytes`.
+    `history`, the `seconds` of training, and the leader's `waited_seconds` for batches and
+    `peak_memory_bytes`.
     """
 
     recipe: Recipe
@@ -64,7 +65,12 @@ class TrainingRun:
             self.recipe, self.patches, self.disturbances, self.seed, team
         )
         stepper = _Stepper(network, schedule, team)
-        notes: dict[str, Any] = {"history": [], "seconds": 0.0, "peak_memory_bytes": 0}
+        notes: dict[str, Any] = {
+            "history": [],
+            "seconds": 0.0,
+            "waited_seconds": 0.0,
+            "peak_memory_bytes": 0,
+        }
         if (checkpoint := self.journal.load()) is not None:
             notes = stepper.restore(checkpoint)
         last_saved = time.monotonic()
@@ -73,7 +79,9 @@ class TrainingRun:
             # Dropout then repeats itself after a resume.
             seeds = np.random.SeedSequence([self.seed, schedule.state["done"], team.rank])
             torch.manual_seed(int(seeds.generate_state(1)[0]))
-            figures = stepper.run_round() | schedule.end_round(network)
+            figures, waited = stepper.run_round()
+            figures |= schedule.end_round(network)
+            notes["waited_seconds"] += waited
             notes["seconds"] += time.monotonic() - started
             notes["peak_memory_bytes"] = max(notes["peak_memory_bytes"], stepper.peak_memory_bytes)
             done = schedule.state["done"]
@@ -105,14 +113,17 @@ class _Stepper:
         self._scaler = torch.amp.GradScaler(team.device.type, enabled=self._on_gpu)
         self.peak_memory_bytes = 0
 
-    def run_round(self) -> dict[str, float]:
-        losses, rate = [], 0.0
+    def run_round(self) -> tuple[dict[str, Any], float]:
+        """The round's figures, and the seconds for which it waited for batches."""
+        losses, rate, waited, idle_since = [], 0.0, 0.0, time.monotonic()
         for rate, batch in _drawn_ahead(self._schedule.next_round()):
+            waited += time.monotonic() - idle_since
             for group in self._optimiser.param_groups:
                 group["lr"] = rate
             losses.append(self._step(batch.to(self._team.device)))
+            idle_since = time.monotonic()
         loss = float(self._team.total(torch.stack(losses).mean()))
-        return {"learning_rate": rate, "loss": loss}
+        return {"learning_rate": rate, "loss": loss}, waited
 
     def _step(self, batch: Batch) -> Tensor:
         # A T4 has fast float16 and no bfloat16. On CPUs, float32 is the one that is always fast.

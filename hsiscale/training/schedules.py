@@ -38,7 +38,6 @@ class Schedule(ABC):
     final_roles: tuple[Role, ...]
     # How many of the loop's usual waits pass between checkpoints.
     checkpoint_spacing = 1
-    takes_hints = False
 
     def __init__(
         self, recipe: Recipe, patches: PatchSet, disturbances: Disturbances, seed: int, team: Team
@@ -54,6 +53,10 @@ class Schedule(ABC):
     @abstractmethod
     def planned_length(recipe: Recipe, patches: PatchSet) -> int:
         """The most that `state["done"]` will reach, in `unit`."""
+
+    @staticmethod
+    def takes_hints(recipe: Recipe) -> bool:
+        return False
 
     @abstractmethod
     def optimiser(self, network: Network) -> torch.optim.Optimizer: ...
@@ -133,7 +136,6 @@ class CycleSchedule(Schedule):
     """The default's: a cycle without the held-out ground, which is then judged, and one on all."""
 
     unit, margin, final_roles = "steps", CROP // 2, (Role.TRAIN, Role.VALIDATION, Role.GAP)
-    takes_hints = True
     first_share, warm_up, steps_per_round = 0.45, 0.15, 50
     smoothing, weight_decay, statistics_batches = 0.05, 0.05, 24
 
@@ -145,6 +147,11 @@ class CycleSchedule(Schedule):
         # are soon learned, however far apart they lie.
         steps = min(600 * len(patches.counts) ** 0.5, 46 * patches.counts.sum() ** 0.5)
         return int(np.clip(round(steps, -2), 1500, 20_000))
+
+    @staticmethod
+    def takes_hints(recipe: Recipe) -> bool:
+        """A shorter run would end sooner than its teacher could be fitted."""
+        return recipe["steps"] is None or recipe["steps"] >= 200
 
     @property
     def _judged_at(self) -> int:
@@ -212,7 +219,7 @@ class CycleSchedule(Schedule):
         state = self.state
         if self._round.stop == self._cycle.stop:
             # Running statistics lag behind the weights, and rest on only the last few batches.
-            batches = self._batches(range(self.statistics_batches))
+            batches = self._batches(range(min(self.statistics_batches, len(self._cycle))))
             update_bn((draw().spectra for draw in batches), network, self.team.device)
         state["done"] = self._round.stop
         state["finished"] = state["done"] == self.length

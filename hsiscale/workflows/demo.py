@@ -38,7 +38,10 @@ def demo(
     device: str = "auto",
     overwrite: bool = False,
 ) -> DemoOutcome:
-    """Ingest Indian Pines, train on it, map it and report on it, all in `folder`."""
+    """Ingest Indian Pines, train on it, map it and report on it, all in `folder`.
+
+    An earlier demo there is replaced with or without `overwrite`, and other files never are.
+    """
     out, placement = Location.of(folder), Placement(engine, workers, device)
     _claim(out)
     log.info("%s", demo_scene.CREDIT)

@@ -88,7 +88,7 @@ def prepare(engine: Engine, ground: TrainingGround, recipe: Recipe, folder: Loca
     network = new_network(recipe, shape, projection)
     schedule = SCHEDULES[recipe.schedule]
     source, teachers = NormalisedGround(ground, normaliser, schedule.margin), None
-    if schedule.takes_hints and ground.pixels.sum() <= SCARCE_LABELS:
+    if schedule.takes_hints(recipe) and ground.pixels.sum() <= SCARCE_LABELS:
         to_bands = to_standardised_bands(normaliser, statistics)
         teachers = fit_teachers(engine, source, sample, to_bands)
     patches = extract_patches(engine, source, network, teachers, folder)
@@ -174,7 +174,9 @@ def finished_model(prepared: Prepared, run: TrainingRun) -> tuple[Model, list[di
         ),
         "length": notes["state"]["done"],
         "device": run.device,
-        **{key: notes[key] for key in ("seconds", "peak_memory_bytes", "workers")},
+        **{
+            key: notes[key] for key in ("seconds", "waited_seconds", "peak_memory_bytes", "workers")
+        },
     }
     model = Model(
         network=network,
