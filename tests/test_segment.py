@@ -187,6 +187,7 @@ def test_a_model_trained_on_a_gpu_maps_on_the_cpu(farm, tmp_path, recipe):
     model = hsiscale.train(farm.cube, tmp_path / "m", recipe=recipe, device="cuda")
     result = hsiscale.segment(farm.cube, model, tmp_path / "r", device="cpu")
     assert (crop(result) == farm.truth).mean() > 0.95
+    assert 0 < read_model(Location.of(model)).training["peak_memory_bytes"] < 2e9
 
 
 def test_small_tiles_are_joined_on_a_large_scene_and_set_its_chunks(farm, tmp_path, cli):

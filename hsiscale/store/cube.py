@@ -2,7 +2,7 @@
 
 import base64
 import struct
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -123,14 +123,6 @@ class Cube:
         record["grid"], record["bands"] = self.grid.to_json(), self.bands.to_json()
         record["labels"] = self.labels and self.labels.to_json()
         writer.commit("cube", made_from, record, source=self.source, acquired=self.acquired)
-
-    def remove_labels(self) -> Self:
-        """Leave a whole cube with no labels, into which new ones can be written."""
-        bare = replace(self, labels=None)
-        bare.commit(self.read_survey(), bare.fingerprint)
-        (self.location / "label" / ZARR_ROOT).delete()
-        (self.location / "label").delete()
-        return bare
 
 
 def _describe_bands(writer: DatasetWriter, bands: Bands) -> dict[str, Any]:

@@ -149,8 +149,8 @@ def _strips_in(folder: Location, options: SceneOptions) -> list[Strip]:
         ]
     find_stores(folder, "cube")  # refuses a folder in which a cube is still being written
     flight = find_strips(folder)
-    for skipped, reason in flight.skipped:
-        log.info("Skipped %s: %s", skipped.url.removeprefix(f"{folder}/"), reason)
+    for line in flight.describe_skipped():
+        log.info("%s", line)
     if not flight.strips:
         raise InputError(f"{folder} holds no hyperspectral cube. Check the path.")
     return [_open_strip(strip.name, strip.location, options) for strip in flight.strips]
