@@ -47,6 +47,12 @@ def _client(bucket: str, variables: tuple[tuple[str, str], ...]) -> S3Store:
         settings.get(name, "").lower() == "true"
         for name in ("AWS_SKIP_SIGNATURE", "AWS_EC2_METADATA_DISABLED")
     )
+    if settings.get("AWS_PROFILE") and not (given or unsigned):  # a role would be someone else
+        raise InputError(
+            f"AWS_PROFILE is set, but profiles are not read, so s3://{bucket} cannot be opened. "
+            "Set the variables that `aws configure export-credentials --format env` prints, or "
+            "unset it to use the machine's role."
+        )
     if no_role and not (given or unsigned):  # obstore would ask the metadata address regardless
         raise StorageError(f"There are no credentials for s3://{bucket}. {HOW_TO_SIGN_IN}")
     return S3Store(

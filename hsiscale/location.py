@@ -20,7 +20,7 @@ from obstore.store import LocalStore, S3Store
 
 from hsiscale.buckets import open_bucket
 from hsiscale.errors import HsiscaleError, InputError
-from hsiscale.storage_faults import explained
+from hsiscale.storage_faults import explained, when_free
 
 _S3 = "s3://"
 # A request costs about as much as this many bytes.
@@ -83,7 +83,7 @@ class Location:
 
     @property
     def name(self) -> str:
-        return PurePosixPath(self.url).name
+        return self.url.rpartition("/")[2]
 
     @property
     def stem(self) -> str:
@@ -147,7 +147,7 @@ class Location:
         """The files and folders directly inside this folder, sorted. None if it is missing."""
         with explained(self.url):
             if self.is_local:
-                names = [child.name for child in self.path.iterdir()] if self.is_folder() else []
+                names = os.listdir(self.url) if self.is_folder() else []  # noqa: PTH208
             else:
                 listing = obstore.list_with_delimiter(self.store, self.key or None)
                 keys = [*listing["common_prefixes"], *(meta["path"] for meta in listing["objects"])]
@@ -176,7 +176,11 @@ class Location:
         return [memoryview(part) for part in parts]
 
     def read_json(self) -> Any:
-        return json.loads(bytes(self.read()))
+        if not self.is_local:
+            return json.loads(bytes(self.read()))
+        # For thousands of small records, obstore and `Path` would take most of the time.
+        with explained(self.url), io.FileIO(self.url) as file:
+            return json.loads(file.readall())
 
     def open(self) -> BinaryIO:
         """A seekable binary file, for libraries that do their own reading."""
@@ -200,8 +204,7 @@ class Location:
 
     def write(self, data: bytes | memoryview) -> None:
         """Replace the file in one step, making its folders: readers never see half of it."""
-        with explained(self.url):
-            obstore.put(self.store, self.key, data, use_multipart=False)
+        when_free(self.url, lambda: obstore.put(self.store, self.key, data, use_multipart=False))
 
     def write_json(self, value: Any) -> None:
         self.write(json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False).encode())
@@ -218,7 +221,7 @@ class Location:
                 with explained(self.url if self.is_local else folder):
                     yield draft
                 if self.is_local:
-                    draft.replace(self.path)
+                    when_free(self.url, lambda: draft.replace(self.path))
                 else:
                     obstore.put(self.store, self.key, draft)
 
@@ -234,9 +237,9 @@ class Location:
         if not self.is_local:
             self._delete_from_bucket()
         elif self.path.is_dir() and not self.path.is_symlink():
-            shutil.rmtree(self.path)
+            when_free(self.url, lambda: shutil.rmtree(self.path))
         else:
-            self.path.unlink(missing_ok=True)
+            when_free(self.url, lambda: self.path.unlink(missing_ok=True))
 
     def delete_files(self, names: Iterable[str]) -> None:
         """Remove files from this folder of a bucket, in few requests."""

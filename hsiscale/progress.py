@@ -6,15 +6,18 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Self, TypeVar
 
-from tqdm import tqdm
-
 T = TypeVar("T")
 SECONDS_BETWEEN_LINES = 10
+# The `extra` of a line that a saved log takes, and standard error doesn't.
+UNSHOWN = {"shown": False}
 
 
 class _AboveBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(self.format(record), file=sys.stderr)
+        if getattr(record, "shown", True):
+            from tqdm import tqdm  # a tenth of the time of `status`, which seldom needs it
+
+            tqdm.write(self.format(record), file=sys.stderr)
 
 
 log = logging.getLogger("hsiscale")
@@ -34,6 +37,8 @@ class Progress:
         self._started = self._last_line = time.monotonic()
         self._bar = None
         if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
+            from tqdm import tqdm
+
             self._bar = tqdm(desc=title, total=total, unit=f" {unit}", leave=False)
 
     def show(self, done: int, note: str = "") -> None:
@@ -43,7 +48,7 @@ class Progress:
         if self._bar is not None:
             self._bar.set_postfix_str(note, refresh=False)
             self._bar.update(done - self._bar.n)
-        elif time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES:
+        elif done < self._total and time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES:
             self._write_line()
 
     def _write_line(self) -> None:

@@ -8,7 +8,9 @@ import contextlib
 import errno
 import os
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from obstore.exceptions import BaseError
 
@@ -18,6 +20,27 @@ from hsiscale.errors import InputError, StorageError
 _FULL = {"ENOSPC", "EDQUOT"}
 _PASSING = {"EIO", "ESTALE", "ENOTCONN", "ETIMEDOUT", "EHOSTDOWN", "ENODEV", "EMFILE", "ENOMEM"}
 _AGAIN = "run the same command again: it continues where it stopped."
+# Windows's numbers for a file that another program has open. 5 is also a plain lack of permission.
+_IN_USE = {5, 32, 33}
+_PAUSES = (0.01, 0.05, 0.25, 1, 2)
+
+T = TypeVar("T")
+
+
+def when_free(url: str, action: Callable[[], T]) -> T:
+    """Windows replaces no file that is open, and virus scanners open each new one for a moment."""
+    for pause in (0, *_PAUSES):
+        if pause:
+            time.sleep(pause)
+        try:
+            with explained(url):
+                return action()
+        except OSError as error:
+            if getattr(error, "winerror", None) not in _IN_USE:
+                raise
+    raise StorageError(
+        f"{url} is open in another program, or is not yours to change. Close it, and {_AGAIN}"
+    )
 
 
 @contextlib.contextmanager

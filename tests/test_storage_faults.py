@@ -6,12 +6,15 @@ import shutil
 import subprocess
 import sys
 import traceback
+from pathlib import Path
 
 import pytest
 
 import hsiscale
+from hsiscale import storage_faults
 from hsiscale.location import Location
 from hsiscale.store.stamp import read_stamp
+from hsiscale.store.work_folder import WorkFolder
 from tests.conftest import unavailable
 from tests.farm import files_in
 from tests.s3_server import KEY, SECRET, files_at, upload
@@ -33,6 +36,11 @@ def assert_plain(ran, status, words):
         ({"AWS_SECRET_ACCESS_KEY": "hunter2"}, 1, "refused access"),
         ({"AWS_ACCESS_KEY_ID": "hunter2"}, 1, "refused access"),
         ({"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}, 1, "no credentials"),
+        (
+            {"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None, "AWS_PROFILE": "farm"},
+            2,
+            "export-credentials",
+        ),
         ({"AWS_SECRET_ACCESS_KEY": None}, 2, "Set both"),
         ({"AWS_ACCESS_KEY_ID": "hunter2\r"}, 2, "AWS_ACCESS_KEY_ID"),
         ({"AWS_ENDPOINT_URL": "127.0.0.1:9"}, 2, "AWS_ENDPOINT_URL"),
@@ -168,3 +176,47 @@ def test_a_full_disk_is_told_plainly_and_the_rerun_does_the_rest(farm, tmp_path)
     assert ((tmp_path / "status").read_text(), "Traceback" in message) == ("1\n", False)
     assert "The disk is full" in message.splitlines()[-1]
     assert files_in(tmp_path / "cube") == files_in(farm.cube)
+
+
+@pytest.mark.parametrize("refusals", [2, 99])
+def test_a_file_that_is_open_on_windows_is_awaited_and_then_named(tmp_path, monkeypatch, refusals):
+    """Windows's refusal is simulated."""
+    table, replace, tries = Location.of(tmp_path / "areas.csv"), Path.replace, itertools.count()
+    table.write(b"old")
+
+    def replace_unless_open(draft, target):
+        if next(tries) < refusals:
+            error = PermissionError(13, "Access is denied")
+            error.winerror = 5
+            raise error
+        return replace(draft, target)
+
+    def write():
+        with table.written_locally() as draft:
+            draft.write_bytes(b"new")
+
+    monkeypatch.setattr(Path, "replace", replace_unless_open)
+    monkeypatch.setattr(storage_faults, "_PAUSES", (0, 0))
+    if refusals == 2:
+        write()
+    else:
+        with pytest.raises(hsiscale.StorageError, match=r"areas\.csv is open in another program"):
+            write()
+    assert files_in(tmp_path) == {"areas.csv": b"new" if refusals == 2 else b"old"}
+
+
+def test_an_output_on_a_missing_drive_is_refused(tmp_path, monkeypatch):
+    """As on Windows, where not even the top of `Z:/maps` need exist. That is simulated."""
+    looks = itertools.count()
+
+    def is_missing(_):
+        assert next(looks) < 100
+        return False
+
+    def no_drive(*_, **__):
+        raise FileNotFoundError(2, "The system cannot find the path specified")
+
+    with monkeypatch.context() as patched, pytest.raises(hsiscale.InputError, match="cannot find"):
+        patched.setattr(Location, "exists", is_missing)
+        patched.setattr(Path, "mkdir", no_drive)
+        WorkFolder(Location.of(tmp_path / "maps")).lock()

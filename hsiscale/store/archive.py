@@ -12,6 +12,7 @@ from typing import Any, Literal, Self
 
 from hsiscale.errors import InputError
 from hsiscale.location import Location
+from hsiscale.progress import log
 from hsiscale.store.stamp import fingerprint
 from hsiscale.version import __version__
 
@@ -72,15 +73,18 @@ class FlightRecord:
 
 @dataclass(frozen=True)
 class Archive:
+    """A `forgiving` one passes over a damaged record, such as a power cut leaves."""
+
     location: Location
+    forgiving: bool = False
 
     @classmethod
-    def open(cls, location: Location) -> Self:
+    def open(cls, location: Location, forgiving: bool = False) -> Self:
         if not is_archive(location):
             found = "is not an hsiscale archive" if location.exists() else "does not exist"
             raise InputError(f"{location} {found}. Name the archive that `hsiscale nightly` fills.")
         _read_versioned(location / MARKER)
-        return cls(location)
+        return cls(location, forgiving)
 
     @classmethod
     def create(cls, location: Location) -> Self:
@@ -98,26 +102,30 @@ class Archive:
         sites = self.sites() if site is None else [site]
         places = [(name, each.name) for name in sites for each in (self.location / name).children()]
         # Threads hide a bucket's latency. On a disk they would only queue for the interpreter.
-        with ThreadPoolExecutor(1 if self.location.is_local else _PARALLEL_READS) as pool:
-            found = pool.map(lambda place: self.read(*place), places)
+        with ThreadPoolExecutor(_PARALLEL_READS) as pool:
+            each_of = map if self.location.is_local else pool.map
+            found = each_of(lambda place: self.read(*place), places)
             return [record for record in found if record is not None]
 
     def read(self, site: str, name: str) -> FlightRecord | None:
         """The record in the folder `<site>/<name>`, or None if it has none."""
-        file = self.location / site / name / RECORD
+        file = self.location / f"{site}/{name}/{RECORD}"
         try:
             # The folders count, so that an archive still works after they are renamed.
             return FlightRecord(**{**_read_versioned(file), "site": site, "name": name})
         except (FileNotFoundError, NotADirectoryError):
             return None
-        except TypeError:
-            raise _damaged(file) from None
+        except (TypeError, _Damaged):
+            if not self.forgiving:
+                raise _Damaged.at(file) from None
+            log.warning("%s is damaged, so its flight counts as new.", file)
+            return None
 
     def write(self, record: FlightRecord) -> None:
         (self.folder_of(record) / RECORD).write_json({**_versions(), **asdict(record)})
 
     def folder_of(self, record: FlightRecord) -> Location:
-        return self.location / record.site / record.name
+        return self.location / f"{record.site}/{record.name}"
 
     def result_of(self, record: FlightRecord) -> Location:
         if record.result is None:
@@ -134,13 +142,11 @@ def _versions() -> dict[str, Any]:
 
 
 def _read_versioned(file: Location) -> dict[str, Any]:
-    if file.is_local and not file.is_file():  # obstore has no plain error for a file as a folder
-        raise FileNotFoundError(file)
     try:
         fields: dict[str, Any] = file.read_json()
         stored, version = int(fields.pop("format")), fields.pop("hsiscale_version")
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise _damaged(file) from None
+        raise _Damaged.at(file) from None
     if stored > ARCHIVE_FORMAT:
         raise InputError(
             f"{file} is in format version {stored}, written by hsiscale {version}. "
@@ -149,5 +155,7 @@ def _read_versioned(file: Location) -> dict[str, Any]:
     return fields
 
 
-def _damaged(file: Location) -> InputError:
-    return InputError(f"{file} is damaged. Restore it from a copy, or delete it to have it redone.")
+class _Damaged(InputError):
+    @classmethod
+    def at(cls, file: Location) -> Self:
+        return cls(f"{file} is damaged. Restore it from a copy, or delete it to have it redone.")

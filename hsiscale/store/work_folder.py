@@ -51,7 +51,7 @@ class WorkFolder:
             (self.location / _LOCK).write(self._signature)
             return
         parent = self.location.parent
-        while not parent.exists():
+        while not parent.exists() and parent != parent.parent:  # on Windows, a drive may be away
             self._made_parents.append(parent)
             parent = parent.parent
         try:
@@ -85,7 +85,7 @@ class WorkFolder:
             self._lock.release()
             self._lock = None
             if not self.drafts():
-                with contextlib.suppress(OSError):  # the next run may have moved in already
+                with contextlib.suppress(OSError, StorageError):  # the next run may have moved in
                     for name in (_LOCK, *DESKTOP_LITTER):
                         (self.location / name).delete()
                     for folder in (self.location, *self._made_parents):
