@@ -1,6 +1,7 @@
 """Reading the YAML files that users type."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable
 from datetime import date, datetime
 from typing import Any
@@ -41,7 +42,7 @@ def load_mapping(text: bytes, file_name: str, as_text: bool = False) -> dict[str
         fields = yaml.load(text, _TextLoader if as_text else _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{file_name}{line} is not valid YAML: {error.problem}.") from None
+        raise InputError(f"{file_name}{line} is not valid YAML: {_cause(error)}.") from None
     except yaml.reader.ReaderError:
         raise InputError(f"{file_name} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
@@ -49,6 +50,30 @@ def load_mapping(text: bytes, file_name: str, as_text: bool = False) -> dict[str
     if not isinstance(fields, dict | None):
         raise InputError(f"{file_name} holds no settings. Write one `key: value` on each line.")
     return {str(key): value for key, value in (fields or {}).items()}
+
+
+def _cause(error: yaml.MarkedYAMLError) -> str:
+    """PyYAML's own words don't help with what an editor doesn't show."""
+    text = (error.problem_mark and error.problem_mark.buffer) or ""
+    if "\N{NO-BREAK SPACE}" in text:
+        return f"{error.problem}. The file has no-break spaces: type them again as plain ones"
+    if "'\\t'" in str(error.problem):
+        return "it has a tab. Use spaces"
+    if "escape" in str(error.problem):
+        return "it has a backslash within double quotes. Leave the quotes out, or use /"
+    return str(error.problem)
+
+
+def parse_flag(text: str, said: str) -> bool:
+    """`said` begins the message, as in "farm.yaml sets keep_cubes to"."""
+    if text.lower() not in yaml.SafeLoader.bool_values:
+        raise InputError(f"{said} {text!r}. Give true or false.")
+    return yaml.SafeLoader.bool_values[text.lower()]
+
+
+def composed(name: str) -> str:
+    """macOS names a folder süd with a u and its dots apart, where a keyboard gives one letter."""
+    return unicodedata.normalize("NFC", name)
 
 
 def parse_day(day: str | date | None, flag: str) -> date | None:

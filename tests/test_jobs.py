@@ -33,12 +33,20 @@ def test_a_jobs_yaml_gives_the_commands_arguments(tmp_path):
     assert (arguments["seed"], arguments["overwrite"]) == (0, False)
 
 
+def test_a_jobs_yaml_keeps_names_as_typed(tmp_path):
+    text = "cubes: [2024_06_30, 1.10, NO]\nmodel: 007\nseed: 010\nset: {a: [1, 2], b: 1e-3}"
+    arguments = job_arguments(tmp_path, text)
+    assert (arguments["cubes"], arguments["model"]) == (["2024_06_30", "1.10", "NO"], "007")
+    assert (arguments["seed"], arguments["settings"]) == (10, ["a=[1, 2]", "b=1e-3"])
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
         ("cubes: a\nmodle: m", "Did you mean model"),
         ("cubes: a", "lacks the key 'model'"),
-        ("cubes: a\nmodel: m\noverwrite: 'no'", "true or false"),
+        ("cubes: a\nmodel: m\noverwrite: maybe", "true or false"),
+        ("cubes: a\nmodel: [m, n]", "one value for model"),
         ("cubes: a\nmodel: m\nmodel: n", "line 3.*twice"),
         ("cubes: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("- a", "key: value"),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hsiscale.cli import command_parser, main, report_error
-from hsiscale.config import load_mapping, suggest
+from hsiscale.config import load_mapping, parse_flag, suggest
 from hsiscale.errors import InputError
 
 
@@ -30,7 +30,7 @@ def arguments_from(config: Path, parser: argparse.ArgumentParser) -> list[str]:
     """Keys are the command's own argument names, such as `cubes`, `model` and `set`."""
     if not config.is_file():
         raise InputError(f"{config} does not exist. Create it, or give the job its arguments.")
-    fields = load_mapping(config.read_bytes(), str(config))
+    fields = load_mapping(config.read_bytes(), str(config), as_text=True)
     actions = {
         (action.option_strings or [action.dest])[-1].lstrip("-").replace("-", "_"): action
         for action in parser._actions
@@ -44,18 +44,28 @@ def arguments_from(config: Path, parser: argparse.ArgumentParser) -> list[str]:
         if key not in values:
             if action.required:
                 raise InputError(f"{config} lacks the key {key!r}. Add it.")
-        elif not action.option_strings:
-            positionals += _texts(values[key])
+            continue
+        texts = _texts(values[key])
+        takes_many = action.nargs in ("+", "*") or isinstance(action, argparse._AppendAction)
+        if not takes_many and (isinstance(values[key], list | dict) or not texts[0]):
+            raise InputError(f"{config} needs one value for {key}. Give it, or remove the line.")
+        if not action.option_strings:
+            positionals += texts
         elif action.nargs != 0:
-            options += [f"{action.option_strings[-1]}={text}" for text in _texts(values[key])]
-        elif not isinstance(values[key], bool):
-            raise InputError(f"{config} sets {key} to {values[key]!r}. Give true or false.")
-        elif values[key]:
+            options += [f"{action.option_strings[-1]}={text}" for text in texts]
+        elif parse_flag(texts[0], f"{config} sets {key} to"):
             options.append(action.option_strings[-1])
     return [*options, "--", *positionals]
 
 
 def _texts(value: Any) -> list[str]:
     if isinstance(value, dict):
-        return [f"{key}={each}" for key, each in value.items()]
-    return [str(each) for each in (value if isinstance(value, list) else [value])]
+        return [f"{key}={_flow(each)}" for key, each in value.items()]
+    return [str(each).strip() for each in (value if isinstance(value, list) else [value])]
+
+
+def _flow(value: Any) -> str:
+    """As it would be typed after `--set KEY=`."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_flow, value))}]"
+    return "null" if value is None else str(value)
