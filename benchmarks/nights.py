@@ -1,6 +1,6 @@
 """A night of many small flights, a night with nothing new, and planning a million tiles.
 
-    python -m benchmarks.nights [--flights 200 --finished 5000] [--only busy,quiet,tiles]
+    python -m benchmarks.nights [--flights 200 --finished 5000] [--only busy,ray,quiet,tiles]
 
 All flights are simulated. Nights are timed as whole commands, with their start-up.
 """
@@ -50,21 +50,22 @@ def command(*arguments, expected):
     seconds = time.perf_counter() - started
     if expected not in ran.stdout:
         raise RuntimeError(f"{ran.stdout}\n{ran.stderr[-2000:]}")
-    return f"{seconds:.1f}", f"{sum(os.times()[2:4]) - sum(before[2:4]):.1f}", ""
+    return f"{seconds:.2f}", f"{sum(os.times()[2:4]) - sum(before[2:4]):.2f}", ""
 
 
-def night(folder, model, expected, settle_seconds=0):
+def night(folder, model, expected, settle_seconds=0, engine="local"):
     config = folder / "night.yaml"
     config.write_text(
         f"inbox: inbox\narchive: archive\nmodel: {model}\nsettle_seconds: {settle_seconds}\n"
     )
-    return command("nightly", config, "--device", "cpu", expected=expected)
+    return command("nightly", config, "--device", "cpu", "--engine", engine, expected=expected)
 
 
-def busy_night(folder, header, model, count):
+def busy_night(folder, header, model, count, engine):
     land(folder, header, count)
     title = f"{count} new flights of {SIDE}×{SIDE}×200, each with GeoTIFF, table and report"
-    yield title, *night(folder, model, f"0 failed, {count} published")
+    title += ", on an embedded Ray" * (engine == "ray")
+    yield title, *night(folder, model, f"0 failed, {count} published", engine=engine)
 
 
 def quiet_night(folder, header, model, count):
@@ -131,7 +132,8 @@ def main():
         cube = hsiscale.ingest(header, folder / "cube.zarr", labels=labels)
         model = hsiscale.train(cube, folder / "model", settings={"steps": 4}, workers=1)
         parts = {
-            "busy": busy_night(folder / "busy", header, model, arguments.flights),
+            "busy": busy_night(folder / "busy", header, model, arguments.flights, "local"),
+            "ray": busy_night(folder / "ray", header, model, arguments.flights, "ray"),
             "quiet": quiet_night(folder / "quiet", header, model, arguments.finished),
             "tiles": many_tiles(header, model),
         }

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import time
+import unicodedata
 from datetime import datetime
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from pyproj import Transformer
 import hsiscale
 from hsiscale.errors import StorageError
 from hsiscale.store.result import Result
-from hsiscale.workflows.nightly import mapping
+from hsiscale.workflows.nightly import inbox, mapping
 from tests.farm import CENTRES, assert_same_map, crop, files_in, save_envi
 from tests.nights import Nights, values_of, worker_in_this_process
 
@@ -339,3 +340,71 @@ def test_a_file_that_a_power_cut_emptied_is_written_again(night, victim):
     next(night.archive.glob(victim)).write_bytes(b"")
     night.run()
     assert [(row["state"], row["result"]) for row in night.rows()] == [("done", result)]
+
+
+def test_status_outlasts_a_damaged_record(night, cli):
+    for name in "ab":
+        night.land(f"n/{name}")
+    night.set(settle_seconds=600)
+    night.run()
+    next(night.archive.glob("n/a-*/record.json")).write_bytes(b"")
+    ran = cli("status", night.archive)
+    assert (ran.status, "n/b.bip" in ran.out, "record.json is damaged" in ran.err) == (0, 1, 1)
+
+
+def test_a_failure_is_told_once_with_its_own_log_and_what_comes_next(night, cli):
+    os.truncate(night.land("n/a"), 1000)
+    ran = cli("nightly", night.config)
+    assert "n/a.bip (1 of 1)" in ran.err
+    assert (ran.out + ran.err).count("1 failed") == 1
+    (first,) = night.archive.glob("_nightly/logs/*")
+    ran = cli("nightly", night.config)
+    assert (ran.out.count("truncated"), ran.err.count("truncated")) == (1, 0)
+    assert all("truncated" in log.read_text() for log in night.archive.glob("_nightly/logs/*"))
+    row = night.row("n/a.bip")
+    assert (row["retried"], Path(row["log"])) == (False, first)
+    assert "with --redo" in cli("status", night.archive).out
+
+
+def test_a_zipped_flight_fails_until_it_is_unpacked(night):
+    night.land("n/july/a")
+    sizes = {"june.ZIP": 30 << 20, "parcels.zip": 9000, "july/photos.tar.gz": 30 << 20}
+    for name, size in sizes.items():
+        with (night.inbox / "n" / name).open("wb") as pack:
+            pack.truncate(size)
+    night.set(settle_seconds=600)
+    night.run()
+    assert night.states() == {"n/june.ZIP": "failed", "n/july/a.bip": "waiting"}
+    assert "Unpack it into n/june," in night.row("n/june.ZIP")["error"]
+    night.land("n/june/a")
+    night.run()
+    assert set(night.states()) == {"n/july/a.bip", "n/june/a.bip"}
+
+
+@pytest.mark.parametrize(("on_disk", "typed"), [("NFD", "NFC"), ("NFC", "NFD")])
+def test_a_site_gets_its_settings_however_its_accents_are_stored(night, on_disk, typed):
+    night.land(unicodedata.normalize(on_disk, "süd/a"))
+    site = unicodedata.normalize(typed, "süd")
+    night.set(sites={site: {"keep_cubes": True}})
+    night.run()
+    assert list(night.archive.rglob("cube-*.zarr"))
+    assert len(hsiscale.nightly(night.config, dry_run=True, redo=True, site=site)["plan"]) == 1
+
+
+def test_a_slow_copy_is_seen_where_files_keep_no_change_time(night, monkeypatch, farm, tmp_path):
+    """As on Windows, where a copier has set the file's size and time before its bytes."""
+    file, commit = night.land("n/a"), Result.commit
+
+    def commit_after_a_change(*arguments):
+        monkeypatch.setattr(Result, "commit", commit)
+        rewrite_keeping_time(file, values_of(1))
+        commit(*arguments)
+
+    monkeypatch.setattr(mapping, "KEEPS_CHANGE_TIME", False)
+    monkeypatch.setattr(inbox, "_on_disk", lambda found: inbox.Listed(str(found.st_size), 0, 1e9))
+    monkeypatch.setattr(Result, "commit", commit_after_a_change)
+    assert night.run() == []
+    assert (night.rows()[0]["result"], night.rows()[0]["retried"]) == (None, True)
+    night.run()
+    assert_same_map(night.row("n/a.bip")["result"], farm.segment(tmp_path, values_of(1)))
+    assert not night.leftovers()

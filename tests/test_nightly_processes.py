@@ -1,19 +1,24 @@
 """Nights with real processes: crashes, stalls, kills and rivals, on a disk and in a bucket."""
 
 import contextlib
+import logging
+import os
 import shutil
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
 
 import hsiscale
+from hsiscale.engines.own_process import in_own_process
 from hsiscale.errors import HsiscaleError
 from hsiscale.location import Location
+from hsiscale.store.archive import Archive, FlightRecord
 from hsiscale.store.lease import claim_on, is_held
 from hsiscale.store.result import Result
 from hsiscale.store.runs import Runs
@@ -212,3 +217,24 @@ def test_a_lease_expires_and_its_old_holder_finds_out(s3, s3_link, monkeypatch):
     second.check()
     second.release()
     assert file.read_json()["holder"] is None
+
+
+def test_a_process_of_its_own_answers_fails_and_dies_plainly():
+    assert in_own_process(os.getpid, logging.INFO) != os.getpid()
+    with pytest.raises(hsiscale.InputError, match="Cannot use the path"):
+        in_own_process(partial(Location.of, ""), logging.INFO)
+    with pytest.raises(HsiscaleError, match=r"status 70.*batch_size"):
+        in_own_process(partial(os._exit, 70), logging.INFO)
+
+
+def test_status_prints_to_a_windows_code_page_and_to_a_closed_pipe(tmp_path):
+    archive = Archive.create(Location.of(tmp_path))
+    archive.write(FlightRecord("田", "田/a.bil", "田", "failed", error="κ"))
+    with start("status", tmp_path, env={**os.environ, "PYTHONIOENCODING": "cp1252"}) as process:
+        out, err = process.communicate()
+    assert (process.returncode, "\\u7530/a.bil" in out, err) == (0, True, "")
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = sys.executable, "-m", "hsiscale", "status", tmp_path
+    assert subprocess.run(command, stdout=writing, stderr=subprocess.PIPE).stderr == b""
+    os.close(writing)

@@ -7,6 +7,7 @@ A command is a module here, with a docstring for its help, `EXAMPLE`, `add_argum
 import argparse
 import importlib
 import io
+import os
 import signal
 import sys
 import threading
@@ -81,7 +82,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         # A scheduler's stop then cleans up as Ctrl-C does.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return arguments.pop("run")(**arguments) or 0
+        status: int = arguments.pop("run")(**arguments) or 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # its reader has had enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (HsiscaleError, OSError) as error:
         return report_error(error)
     except KeyboardInterrupt:

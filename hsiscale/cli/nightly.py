@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="show the plan, and write nothing")
     add("--redo", action="store_true", help="map finished flights again, with today's model")
     options.add_flight_options(parser)
-    options.add_engine_options(parser)
+    options.add_engine_options(parser, overwrite="the same as --redo: earlier maps are kept")
 
 
 def run(**arguments: Any) -> int:

@@ -2,8 +2,10 @@
 
 from argparse import ArgumentParser
 
+_OVERWRITE = "replace an earlier output of the same kind"
 
-def add_engine_options(parser: ArgumentParser) -> None:
+
+def add_engine_options(parser: ArgumentParser, overwrite: str = _OVERWRITE) -> None:
     add = parser.add_argument_group("where it runs").add_argument
     add(
         "--engine",
@@ -13,13 +15,11 @@ def add_engine_options(parser: ArgumentParser) -> None:
     )
     add("--workers", type=int, metavar="N", help="tasks or training workers at once")
     add("--device", choices=("auto", "cpu", "cuda"), default="auto", help="where networks run")
-    add_overwrite_option(parser)
+    add_overwrite_option(parser, overwrite)
 
 
-def add_overwrite_option(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--overwrite", action="store_true", help="replace an earlier output of the same kind"
-    )
+def add_overwrite_option(parser: ArgumentParser, meaning: str = _OVERWRITE) -> None:
+    parser.add_argument("--overwrite", action="store_true", help=meaning)
 
 
 def add_json_option(parser: ArgumentParser) -> None:

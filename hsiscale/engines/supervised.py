@@ -1,6 +1,7 @@
 """A worker process that stays warm between tasks, and whose crash or hang its caller outlives.
 
-The worker ends as soon as its input closes, which happens however the caller dies.
+The worker ends as soon as its input closes, which happens however the caller dies. A child of
+multiprocessing would outlive a killed caller, and would import the user's script again.
 """
 
 import contextlib
@@ -35,6 +36,13 @@ kept_open = contextlib.ExitStack()
 class WorkerCrashed(HsiscaleError):
     """The worker's process ended in mid-task."""
 
+    def __init__(self, status: int | None) -> None:
+        super().__init__(
+            f"The process that worked on it ended with status {status}. If memory ran out, lower "
+            "workers or tile. Otherwise export its files again."
+        )
+        self.status = status
+
 
 class WorkerStalled(HsiscaleError):
     """The worker neither logged nor made progress for too long, and was ended."""
@@ -43,8 +51,8 @@ class WorkerStalled(HsiscaleError):
 class Worker:
     """Its process starts with the first task, and again after a crash or a stall."""
 
-    def __init__(self, stall_seconds: float) -> None:
-        self._stall_seconds = stall_seconds
+    def __init__(self, stall_seconds: float, log_level: int | None = None) -> None:
+        self._stall_seconds, self._log_level = stall_seconds, log_level or log.getEffectiveLevel()
         self._process: subprocess.Popen[bytes] | None = None
         self._messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
@@ -55,16 +63,10 @@ class Worker:
         with contextlib.suppress(OSError):  # a worker that has ended says so below
             _send(process.stdin, task)
         while True:
-            try:
-                kind, content = self._messages.get(timeout=self._stall_seconds)
-            except queue.Empty:
-                self.kill()
-                raise WorkerStalled(
-                    f"It made no progress for {self._stall_seconds:g} s. Check that its files can "
-                    "be read, or raise stall_seconds."
-                ) from None
+            kind, content = self._next_message()
             if kind == "log":
-                log.log(content[0], "%s", content[1])
+                level, text, shown = content
+                log.log(level, "%s", text, extra={"shown": shown})
             elif kind == "outcome":
                 outcome: Outcome = content
                 return outcome
@@ -72,10 +74,20 @@ class Worker:
                 raise content
             elif kind == "ended":
                 self.kill()
-                raise WorkerCrashed(
-                    f"The process that worked on it ended with status {process.returncode}. If "
-                    "memory ran out, lower workers or tile. Otherwise export its files again."
-                )
+                raise WorkerCrashed(process.returncode)
+
+    def _next_message(self) -> Any:
+        # On Windows, one long wait would be deaf to Ctrl-C, and would count a laptop's sleep.
+        waited = 0.0
+        while waited < self._stall_seconds:
+            with contextlib.suppress(queue.Empty):
+                return self._messages.get(timeout=_SECONDS_BETWEEN_BEATS)
+            waited += _SECONDS_BETWEEN_BEATS
+        self.kill()
+        raise WorkerStalled(
+            f"It made no progress for {self._stall_seconds:g} s. Check that its files can be read, "
+            "or raise stall_seconds."
+        )
 
     def kill(self) -> None:
         """End the worker and all that it started, such as an embedded Ray."""
@@ -100,7 +112,7 @@ class Worker:
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
         if (ray := sys.modules.get("ray")) and ray.is_initialized():
             environment["RAY_ADDRESS"] = ray.get_runtime_context().gcs_address
-        serve = f"from {__name__} import serve; serve({log.getEffectiveLevel()})"
+        serve = f"from {__name__} import serve; serve({self._log_level})"
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", serve],
             stdin=subprocess.PIPE,
@@ -155,7 +167,7 @@ class _Caller(logging.Handler):
                 os._exit(1)
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.tell("log", (record.levelno, record.getMessage()))
+        self.tell("log", (record.levelno, record.getMessage(), getattr(record, "shown", True)))
 
     def beat(self) -> None:
         if time.monotonic() - self._last_beat > _SECONDS_BETWEEN_BEATS:

@@ -10,13 +10,16 @@ from hsiscale.store.runs import Runs, read_if_whole
 
 Row = dict[str, Any]
 _ORDER = ("failed", "review", "running", "waiting", "done")
-_SHOWN = ("error", "review", "site", "acquired", "acquired_from", "updated")
 _MOST_LINES = 30
+_WHAT_NEXT = {
+    True: "The next run tries it again.",
+    False: "It is tried again when its files, model or settings change, or with --redo.",
+}
 
 
 def status(archive: PathLike) -> list[Row]:
     """A row for each strip, with `flight`, `state`, `result`, `error`, `review` and more."""
-    opened = Archive.open(Location.of(archive))
+    opened = Archive.open(Location.of(archive), forgiving=True)
     records = opened.records()
     if any(each.state == "running" for each in records) and not is_held(Runs(opened.location).lock):
         # Their run was killed, and the next one continues them.
@@ -26,12 +29,20 @@ def status(archive: PathLike) -> list[Row]:
 
 
 def row_of(archive: Archive, record: FlightRecord) -> Row:
+    failure = record.work if record.state == "failed" else {}
     return {
         "flight": record.flight,
         "state": record.state,
         "result": record.result and archive.result_of(record).url,
-        **{name: getattr(record, name) for name in _SHOWN},
+        "error": record.error,
+        "retried": failure.get("passing"),
+        "log": (archive.location / failure["log"]).url if "log" in failure else None,
+        "review": record.review,
         "reasons": list(record.reasons),
+        "site": record.site,
+        "acquired": record.acquired,
+        "acquired_from": record.acquired_from,
+        "updated": record.updated,
     }
 
 
@@ -67,5 +78,7 @@ def _heading(row: Row) -> str:
 
 def _line(row: Row) -> str:
     date = f" ({row['acquired'][:10]}, from the {row['acquired_from']})" if row["acquired"] else ""
-    details = row["error"], "; ".join(row["reasons"]), row["result"]
+    log = row["log"] and f"Its log: {row['log']}"
+    details = [row["error"], _WHAT_NEXT.get(row["retried"]), log]
+    details += ["; ".join(row["reasons"]), row["result"]]
     return "\n      ".join([f"  {row['flight']}{date}", *filter(None, details)])

@@ -6,6 +6,7 @@ that only sort its files by their level of processing, such as `capture` and `re
 
 import os
 import posixpath
+import re
 import stat
 import time
 from collections import defaultdict
@@ -16,11 +17,16 @@ from typing import NamedTuple
 from hsiscale.errors import InputError
 from hsiscale.formats.flight_names import is_hidden, is_level_folder
 from hsiscale.formats.sources import ZARR_MARKERS
-from hsiscale.location import Location
+from hsiscale.location import FileStat, Location
 from hsiscale.store.stamp import WORK_SUFFIX, fingerprint
 
 # The site of flights that lie in no folder.
 LOOSE_SITE = "default"
+# On Windows, st_ctime is when the copy began.
+KEEPS_CHANGE_TIME = os.name != "nt"
+_PACKED = re.compile(r"(.*?)\.(zip|7z|rar|tgz|tar(\.\w+)?)", re.IGNORECASE)
+# A smaller pack holds parcels or logs, not a flight.
+_SMALLEST_PACKED_FLIGHT = 20 << 20
 
 
 class Listed(NamedTuple):
@@ -32,6 +38,7 @@ class Listed(NamedTuple):
     version: str
     touched: float
     modified: float
+    size: int = 0
 
 
 @dataclass
@@ -120,6 +127,23 @@ def arrivals_in(group: Group, strips: list[str]) -> Iterator[Arrival]:
         )
 
 
+def packed_in(groups: list[Group], arrivals: list[Arrival]) -> list[Arrival]:
+    """Flights that came zipped, and would otherwise be missed without a word.
+
+    A pack is let be once a strip or its folder has its name, or a strip shares its flight's folder.
+    """
+    packed, with_strips = [], {each.group for each in arrivals if "/" in each.group}
+    for group in (each for each in groups if each.name not in with_strips):
+        for path, listed in group.members.items():
+            match = listed.size >= _SMALLEST_PACKED_FLIGHT and _PACKED.fullmatch(path)
+            if not match:
+                continue
+            if not any(each.path.startswith((f"{match[1]}/", f"{match[1]}.")) for each in arrivals):
+                cure = f"It is packed. Unpack it into {match[1]}, or move it out of the inbox."
+                packed.append(Arrival(group.site, group.name, path, {}, cure))
+    return packed
+
+
 def identity_of(inbox: Location) -> str | None:
     """Tells a folder that was emptied from the bare mount point under a drive that is gone."""
     if not inbox.is_local:
@@ -168,20 +192,22 @@ def _look_at(member: Location) -> Listed:
         return _as_one(dict(_walk(member, {})))
     if member.is_local:
         return _on_disk(member.path.stat())
-    found = member.stat()
-    return Listed(found.version, found.modified, found.modified)
+    return _in_bucket(member.stat())
+
+
+def _in_bucket(found: FileStat) -> Listed:
+    return Listed(found.version, found.modified, found.modified, found.size)
 
 
 def _on_disk(found: os.stat_result) -> Listed:
     version = f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
-    # On Windows, st_ctime is when the copy began.
-    touched = max(found.st_ctime, found.st_mtime) if os.name == "nt" else found.st_ctime
-    return Listed(version, touched, found.st_mtime)
+    touched = found.st_ctime if KEEPS_CHANGE_TIME else max(found.st_ctime, found.st_mtime)
+    return Listed(version, touched, found.st_mtime, found.st_size)
 
 
 def _walk(top: Location, problems: dict[str, str]) -> Iterable[tuple[str, Listed]]:
     if not top.is_local:
-        return ((p, Listed(each.version, each.modified, each.modified)) for p, each in top.walk())
+        return ((path, _in_bucket(found)) for path, found in top.walk())
     return _walk_disk(top.url, "", {top.resolved().url}, problems)
 
 

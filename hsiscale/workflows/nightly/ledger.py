@@ -8,7 +8,8 @@ the highest `turn`. A record's `work` holds:
     content, cube     the checksum of the files that its result was made from, and their kept cube
     redo              set until `--redo` has given it a new result
     tried, crashes    what its last failure was tried with, and on how many nights it crashed
-    passing           whether that failure may pass by itself
+    passing           whether that failure may pass by itself, so that the next run tries again
+    log               the log of the run in which it failed, from the archive's top
 """
 
 import re
@@ -17,9 +18,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from hsiscale.errors import InputError
 from hsiscale.location import Location
-from hsiscale.progress import log
 from hsiscale.store.archive import (
     MARKER,
     RECORD,
@@ -37,7 +36,7 @@ from hsiscale.workflows.nightly.tasks import Facts
 _UNFINISHED = re.compile(rf"\.hsiscale-.*|.*#\d+|.*\.zarr{re.escape(WORK_SUFFIX)}")
 _VERSION = re.compile(r"[0-9a-f]{12}")
 _CUBE = re.compile(r"cube-[0-9a-f]{12}\.zarr")
-_OF_ONE_ATTEMPT = {"redo": None, "tried": None, "crashes": None, "passing": None}
+_OF_ONE_ATTEMPT = dict.fromkeys(("redo", "tried", "crashes", "passing", "log"))
 
 
 def archive_site(site: str) -> str:
@@ -45,23 +44,11 @@ def archive_site(site: str) -> str:
     return f"site-{site}" if site.startswith("_") or site in (MARKER, "report.html") else site
 
 
-class _ForgivingArchive(Archive):
-    def read(self, site: str, name: str) -> FlightRecord | None:
-        try:
-            return super().read(site, name)
-        except InputError as error:
-            if "damaged" not in str(error):
-                raise
-            # One record that a power cut emptied must not stop every later night.
-            log.warning("%s/%s has a damaged record, so its flight counts as new.", site, name)
-            return None
-
-
 class Ledger:
     """`before_writing` raises if this run may no longer write."""
 
     def __init__(self, location: Location, before_writing: Callable[[], None]) -> None:
-        self.archive, self._before_writing = _ForgivingArchive(location), before_writing
+        self.archive, self._before_writing = Archive(location, forgiving=True), before_writing
         self._by_path: dict[str, dict[str, FlightRecord]] = defaultdict(dict)
         for record in self.archive.records():
             self._by_path[record.flight][record.name] = record

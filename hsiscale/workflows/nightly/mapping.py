@@ -14,16 +14,16 @@ from hsiscale.engines.supervised import kept_open
 from hsiscale.errors import HsiscaleError, InputError
 from hsiscale.formats.flight import find_strips_among
 from hsiscale.formats.raw import reading
-from hsiscale.formats.scene import SceneOptions
+from hsiscale.formats.scene import Scene, SceneOptions
 from hsiscale.location import Location
-from hsiscale.progress import log, watchers
+from hsiscale.progress import UNSHOWN, log, watchers
 from hsiscale.store.archive import FILE_TIME, RESULT, Archive
 from hsiscale.store.model import read_model
 from hsiscale.store.publication import Draft, Publication
 from hsiscale.store.result import Result
 from hsiscale.store.stamp import Kind, fingerprint, read_stamp
 from hsiscale.workflows.nightly.dates import date_in_path
-from hsiscale.workflows.nightly.inbox import Arrival, Group
+from hsiscale.workflows.nightly.inbox import KEEPS_CHANGE_TIME, Arrival, Group
 from hsiscale.workflows.nightly.settings import SiteSettings
 from hsiscale.workflows.nightly.tasks import Facts, Job
 from hsiscale.workflows.strips import Source, file_versions, open_source
@@ -40,7 +40,9 @@ def strips_in(inbox: Location, group: Group) -> list[str]:
     flight = find_strips_among(inbox / group.site if group.name else inbox, files, stores)
     top = len(inbox.url.rstrip("/")) + 1
     for skipped, reason in flight.skipped:
-        log.info("Skipped %s: %s", skipped.url[top:], reason)
+        log.info("Skipped %s: %s", skipped.url[top:], reason, extra=UNSHOWN)
+    for line in flight.describe_skipped():
+        log.info("%s: %s", group.name or inbox.name, line)
     return [strip.location.url[top:] for strip in flight.strips]
 
 
@@ -54,8 +56,7 @@ def examine(inbox: Location, arrival: Arrival, site: SiteSettings) -> Facts:
         acquired, found_in = moment.isoformat(timespec="seconds"), FILE_TIME
     day_or_time = acquired[:10] if found_in == FILE_TIME else acquired
     identity = fingerprint(day_or_time, scene.grid.shape, scene.grid.to_json()["transform"])
-    own_files = tuple(each for each in scene.files if each != site.wavelengths)
-    return Facts(acquired, found_in, identity, _checksum(own_files))
+    return Facts(acquired, found_in, identity, _checksum(scene, site))
 
 
 def model_fingerprint(site: SiteSettings) -> str:
@@ -108,9 +109,19 @@ def _store(job: Job, out: Location, kind: Kind, fill: Callable[[Draft], None]) -
         made_from = fingerprint(kind, out.name, job.folder.name, job.signature, job.site.tile)
         if (draft := publication.begin(made_from)) is not None:
             fill(draft)
-            if job.arrival is not None and job.arrival.has_changed(job.inbox):
-                raise InputError(f"{job.source} changed while it was being read.")
+            _refuse_changed(job)
             publication.publish()
+
+
+def _refuse_changed(job: Job) -> None:
+    if job.arrival is None:
+        return
+    if job.arrival.has_changed(job.inbox):
+        raise InputError(f"{job.source} changed while it was being read.")
+    if job.source.is_local and not KEEPS_CHANGE_TIME:  # then only its bytes show a slow copy
+        scene = _open(job.source, job.site, job.signature).strips[0].scene
+        if _checksum(scene, job.site) != job.facts.content:
+            raise HsiscaleError(f"{job.source} was still being copied.")
 
 
 def _write_files(job: Job, result: Result, parcels: Any, reasons: list[str]) -> None:
@@ -147,9 +158,10 @@ def _parcels(site: SiteSettings) -> Any:
     return site.parcels and read_parcels(site.parcels, site.parcel_field, None, site.parcel_layer)
 
 
-def _checksum(files: tuple[Location, ...]) -> str:
+def _checksum(scene: Scene, site: SiteSettings) -> str:
     """Of the bytes, so that files which were only touched, moved or copied again aren't redone."""
     digest = xxhash.xxh3_128()
+    files = tuple(each for each in scene.files if each != site.wavelengths)
     for url, size, version in file_versions(files):
         file = Location(url)
         digest.update(f"{file.name} {size}".encode())

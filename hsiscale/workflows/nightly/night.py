@@ -13,7 +13,7 @@ from hsiscale.engines.supervised import Worker
 from hsiscale.errors import HsiscaleError, InputError
 from hsiscale.formats.flight_names import is_hidden
 from hsiscale.location import Location, PathLike
-from hsiscale.progress import log
+from hsiscale.progress import UNSHOWN, log
 from hsiscale.store.archive import MARKER, Archive, is_archive
 from hsiscale.store.lease import Claim, claim_on
 from hsiscale.store.publication import refuse_overlap
@@ -111,21 +111,26 @@ class _Night:
             log.info("Looking for flights in %s", self.settings.inbox)
             try:
                 with Worker(self.settings.stall_seconds) as worker:
-                    self._work(worker, claim)
+                    self._work(worker, claim, log_file.url.removeprefix(f"{self.runs.archive}/"))
             except BaseException as error:
                 self.summary.end(error)
-                log.error("%s", self.summary.text)
+                log.error("%s", self.summary.text, extra=UNSHOWN)
                 with contextlib.suppress(HsiscaleError, OSError):
                     self._save_summary(claim)
                 raise
-            log.info("%s", self.summary.text)
+            log.info("%s", self.summary.text, extra=UNSHOWN)
 
-    def _work(self, worker: Worker, claim: Claim) -> None:
+    def _work(self, worker: Worker, claim: Claim, log_name: str) -> None:
         ledger, steps = self._plan(worker, claim.check)
         self._save_notes()
+        to_map = sum(step.action == "map" for step in steps)  # they come last
         try:
-            for step in steps:
-                if record := Attempt(step, self.settings, self.placement, ledger, worker).run():
+            for number, step in enumerate(steps, start=to_map - len(steps) + 1):
+                turn = f"{number} of {to_map}"
+                attempt = Attempt(
+                    step, self.settings, self.placement, ledger, worker, turn, log_name
+                )
+                if record := attempt.run():
                     self.summary.add_published(ledger.archive, record)
         finally:
             self.summary.add_pending(ledger.archive, ledger.records)

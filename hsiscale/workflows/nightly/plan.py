@@ -7,6 +7,7 @@ from datetime import date
 from functools import partial
 from typing import Any, Literal
 
+from hsiscale.config import composed
 from hsiscale.engines.supervised import Worker
 from hsiscale.errors import HsiscaleError, InputError
 from hsiscale.location import Location
@@ -15,7 +16,7 @@ from hsiscale.store.archive import Archive, FlightRecord
 from hsiscale.store.model import read_card
 from hsiscale.store.stamp import fingerprint
 from hsiscale.version import __version__
-from hsiscale.workflows.nightly.inbox import LOOSE_SITE, Arrival, arrivals_in, list_inbox
+from hsiscale.workflows.nightly.inbox import LOOSE_SITE, Arrival, arrivals_in, list_inbox, packed_in
 from hsiscale.workflows.nightly.ledger import Ledger, archive_site
 from hsiscale.workflows.nightly.settings import Settings, SiteSettings, refuse_misspelt_sites
 from hsiscale.workflows.nightly.tasks import in_mapping
@@ -45,8 +46,13 @@ class Redo:
     first: date | None
     last: date | None
 
+    def takes_site(self, site: str) -> bool:
+        if self.site is None:
+            return True
+        return composed(site) in (composed(self.site), archive_site(composed(self.site)))
+
     def takes(self, record: FlightRecord) -> bool:
-        if self.site is not None and record.site not in (self.site, archive_site(self.site)):
+        if not self.takes_site(record.site):
             return False
         if self.first is None and self.last is None:
             return True
@@ -55,14 +61,10 @@ class Redo:
 
 
 def check_site_names(settings: Settings, redo: Redo | None) -> None:
-    found = [each.name for each in settings.inbox.children()]
-    known = Archive(settings.archive).sites()
+    found = [composed(each.name) for each in settings.inbox.children()]
+    known = [composed(each) for each in Archive(settings.archive).sites()]
     refuse_misspelt_sites(settings, found, [*known, LOOSE_SITE])
-    if (
-        redo
-        and redo.site is not None
-        and not {redo.site, archive_site(redo.site)} & {*found, *known}
-    ):
+    if redo and redo.site is not None and not any(map(redo.takes_site, [*found, *known])):
         raise InputError(f"Neither the inbox nor the archive has the site {redo.site!r}. Check it.")
 
 
@@ -96,6 +98,7 @@ def find_arrivals(inbox: Location, worker: Worker, notes: dict[str, Any]) -> lis
                 continue
         notes["groups"][group.name] = signature, strips
         arrivals += arrivals_in(group, strips)
+    arrivals += packed_in(groups, arrivals)
     return sorted(arrivals, key=lambda each: each.path)
 
 
@@ -141,7 +144,7 @@ def _decide(
     if redo:
         return "map", "--redo"
     if record.state == "failed" and work.get("tried") == tried_with:
-        if work.get("passing") and work.get("crashes", 0) < MOST_CRASHES:
+        if work.get("passing"):
             return "map", "its fault may have passed"
         return "fail", record.error or ""
     if record.state == "failed":

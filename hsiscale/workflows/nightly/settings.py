@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from hsiscale.config import MAX_BYTES, load_mapping, suggest
+from hsiscale.config import MAX_BYTES, composed, load_mapping, parse_flag, suggest
 from hsiscale.engines import DEVICES, ENGINES
 from hsiscale.errors import InputError
 from hsiscale.formats.limits import LARGEST_TILE
@@ -48,7 +48,7 @@ class Settings:
     webhook: Webhook | None = field(default=None, repr=False)
 
     def of_site(self, site: str) -> SiteSettings:
-        return self.sites.get(site, self.usual)
+        return self.sites.get(composed(site), self.usual)
 
 
 _SITE_KEYS = [each.name for each in fields(SiteSettings)]
@@ -113,7 +113,7 @@ def _unnumbered(site: str) -> str:
 def _mapping(value: Any, where: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InputError(f"{where} holds no settings. Write `key: value` lines, indented.")
-    return {str(key): each for key, each in value.items()}
+    return {composed(str(key)): each for key, each in value.items()}
 
 
 def _values(given: dict[str, Any], keys: list[str], file: Location, where: str) -> dict[str, Any]:
@@ -141,9 +141,7 @@ def _parsed(key: str, text: str, file: Location, said: str) -> Any:
         absolute = "://" in text or Path(os.path.expanduser(text)).is_absolute()  # noqa: PTH111
         return Location.of(text if absolute else f"{file.parent}/{text}")
     if key in _FLAGS:
-        if text.lower() not in ("true", "yes", "on", "false", "no", "off"):
-            raise InputError(f"{said} {text!r}. Give true or false.")
-        return text.lower() in ("true", "yes", "on")
+        return parse_flag(text, said)
     if key in _CHOICES and text not in _CHOICES[key]:
         raise InputError(f"{said} {text!r}. {suggest(text, _CHOICES[key])}")
     if key in _NUMBERS:

@@ -6,8 +6,8 @@ from typing import Any
 
 from hsiscale.engines import Placement
 from hsiscale.engines.supervised import Worker, WorkerCrashed, WorkerStalled
-from hsiscale.errors import HsiscaleError, InputError, PlacementError
-from hsiscale.progress import log
+from hsiscale.errors import HsiscaleError, InputError
+from hsiscale.progress import UNSHOWN, log
 from hsiscale.store.archive import FILE_TIME, RESULT, FlightRecord
 from hsiscale.store.stamp import fingerprint
 from hsiscale.workflows.nightly.inbox import LOOSE_SITE
@@ -26,11 +26,15 @@ class _Fault(Exception):
 
 @dataclass
 class Attempt:
+    """`turn` is its place among the night's strips, as "2 of 9". `log_name` is the run's log."""
+
     step: Step
     settings: Settings
     placement: Placement
     ledger: Ledger
     worker: Worker
+    turn: str
+    log_name: str
 
     def __post_init__(self) -> None:
         self.record, self.arrival = self.step.record, self.step.arrival
@@ -44,7 +48,7 @@ class Attempt:
         elif action == "wait":
             self._wait(why)
         elif action == "fail":
-            log.error("%s failed: %s", self.record.flight, why)
+            log.error("%s failed: %s", self.record.flight, why, extra=UNSHOWN)
             self.ledger.update(self.record, "failed", self._sighting(), error=why)
         else:
             try:
@@ -54,7 +58,7 @@ class Attempt:
         return None
 
     def _map(self) -> FlightRecord | None:
-        log.info("Mapping %s: %s.", self.record.flight, self.step.why)
+        log.info("Mapping %s (%s): %s.", self.record.flight, self.turn, self.step.why)
         ledger, arrival, inbox = self.ledger, self.arrival, self.settings.inbox
         site = self.settings.of_site(self.record.group.partition("/")[0] or LOOSE_SITE)
         redo = self.step.redo or "redo" in self.record.work
@@ -156,14 +160,14 @@ class Attempt:
         work, message = self.record.work, str(error)
         crashes = work.get("crashes", 0) if work.get("tried") == self.step.tried_with else 0
         crashes += isinstance(error, WorkerCrashed | WorkerStalled)
-        passing = isinstance(error, PlacementError) or not isinstance(error, InputError)
+        passing = crashes < MOST_CRASHES and not isinstance(error, InputError)
         if crashes >= MOST_CRASHES:
             message += f" After {crashes} such nights, only a change or --redo has it tried again."
         log.error("%s failed: %s", self.record.flight, message)
-        if not passing or crashes >= MOST_CRASHES:
+        if not passing:
             self.ledger.sweep(self.record)
         failure = {"tried": self.step.tried_with, "passing": passing, "crashes": crashes}
-        self.ledger.update(self.record, "failed", failure, error=message)
+        self.ledger.update(self.record, "failed", failure | {"log": self.log_name}, error=message)
         return None
 
     def _sighting(self) -> dict[str, Any]:
