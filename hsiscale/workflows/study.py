@@ -27,8 +27,8 @@ from hsiscale.store.stamp import fingerprint, require_stamp, write_folder_root
 from hsiscale.training.recipes import RECIPES, Recipe, parse_settings
 from hsiscale.training.schedule_table import SCHEDULES
 from hsiscale.workflows.fitting import Prepared, prepare
+from hsiscale.workflows.labelled_sample import gather_statistics
 from hsiscale.workflows.labelling import LabelRequest
-from hsiscale.workflows.patching import gather_statistics
 from hsiscale.workflows.strips import file_versions
 from hsiscale.workflows.study_ground import StudyGround
 from hsiscale.workflows.study_plan import SWEPT, Names, Row, plan_rows

@@ -26,8 +26,8 @@ from hsiscale.store.workspace import FolderJournal
 from hsiscale.training.patches import UNLABELLED
 from hsiscale.training.schedule_table import SCHEDULES
 from hsiscale.workflows.fitting import Prepared, fit_model
+from hsiscale.workflows.labelled_sample import LabelledSample
 from hsiscale.workflows.matching import match_strip
-from hsiscale.workflows.patching import LabelledSample
 from hsiscale.workflows.strips import Strip
 from hsiscale.workflows.study_ground import Place, StudyGround
 from hsiscale.workflows.study_plan import Row
