@@ -1,5 +1,6 @@
 import csv
 import html
+import pickle
 import re
 import shlex
 import time
@@ -20,6 +21,7 @@ from hsiscale.store.cube import Cube
 from hsiscale.store.workspace import FolderJournal
 from hsiscale.training import loop
 from hsiscale.training.holdout import Role
+from hsiscale.training.recipes import RECIPES
 from hsiscale.workflows import study as workflow
 from hsiscale.workflows.study_ground import StudyGround
 from tests.conftest import REPOSITORY
@@ -207,6 +209,48 @@ def test_a_killed_study_takes_its_run_with_it_and_continues(plot, tmp_path, cli)
     assert "held-out blocks" in page(tmp_path / "s")
 
 
+def test_an_edited_network_never_gets_the_old_ones_results(
+    plot, tmp_path, monkeypatch, in_this_process
+):
+    commands = (
+        lambda: plot.study(tmp_path / "s", "spectral"),
+        lambda: hsiscale.train(plot.cube, tmp_path / "m", recipe="spectral", settings="epochs=1"),
+    )
+    for command in commands * 2:
+        command()
+    monkeypatch.setattr("hsiscale.training.recipes.source_checksum", lambda name: 0)
+    for command in commands:
+        with pytest.raises(hsiscale.InputError, match="--overwrite"):
+            command()
+
+
+def test_a_study_in_a_bucket_resumes_and_equals_one_on_a_disk(plot, tmp_path, s3, monkeypatch):
+    for name in ("plot.hdr", "plot.bip", "all.npy", "test.npy"):
+        Location.of(plot.test_file.parent / name).copy_to(Location.of(f"{s3}/{name}"))
+    cube = hsiscale.ingest(f"{s3}/plot.hdr", f"{s3}/plot.zarr", labels=f"{s3}/all.npy")
+    options = {"test_labels": f"{s3}/test.npy", "settings": QUICK, "repeats": 1, "workers": 1}
+    ran = []
+
+    def run(task, log_level):
+        ran.append(task.func.row.name)
+        if ran == ["random-forest", "spatial-pca", "svm"]:
+            raise KeyboardInterrupt
+        pickle.loads(pickle.dumps(task))()
+
+    monkeypatch.setattr(workflow, "in_own_process", run)
+    with pytest.raises(KeyboardInterrupt):
+        hsiscale.study(cube, f"{s3}/study", recipes="random-forest spatial-pca svm", **options)
+    study = Location.of(hsiscale.study(cube, f"{s3}/study", recipes="spatial-pca svm", **options))
+    assert ran[3:] == ["svm"]
+    assert {each.name for each in (study / "runs").children()} == {"spatial-pca-seed0", "svm-seed0"}
+    assert not [name for name, _ in Location.of(s3).walk() if ".partial" in name]
+    (study / "study.html").copy_to(Location.of(tmp_path / "study.html"))
+    local = plot.study(tmp_path / "local", "spatial-pca svm")
+    assert table(tmp_path, "Accuracy") == table(local, "Accuracy")
+    model = hsiscale.info(f"{study}/runs/spatial-pca-seed0/model")
+    assert model["fingerprint"] == model_of(local, "spatial-pca-seed0")["fingerprint"]
+
+
 @pytest.mark.slow
 def test_ray_gives_the_study_that_one_process_gives(plot, tmp_path):
     studies = [
@@ -230,7 +274,7 @@ def test_the_documented_commands_run_on_a_miniature_of_uav_hsi_crop(
     assert ran.status == 0, ran.err
     folder = ran.out.strip()
     rows = {(row["recipe"], row["components"]): row for row in results(folder)}
-    assert len(rows) == 12
+    assert len(rows) == len(RECIPES) + 2 + 3  # the baselines, and the sweep
     truth = np.concatenate([labels[split == Split.TEST] for labels, split in wholes.values()])
     forest, padding = rows["random-forest", ""], (truth == 0).mean()
     assert float(forest["oa"]) > 0.97

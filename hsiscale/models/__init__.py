@@ -4,6 +4,8 @@ One that no recipe uses becomes a recipe of its own name, with the paper's sched
 """
 
 import importlib
+import zlib
+from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
 from hsiscale.errors import InputError
@@ -27,3 +29,9 @@ def build_network(name: str, shape: dict[str, Any]) -> "Network":
     module, _, class_name = NETWORKS[name].partition(".")
     network: Network = getattr(importlib.import_module(f"{__name__}.{module}"), class_name)(**shape)
     return network
+
+
+def source_checksum(name: str) -> int:
+    """Changes when the network's file is edited."""
+    module = NETWORKS[name].partition(".")[0]
+    return zlib.crc32(files(__name__).joinpath(f"{module}.py").read_text("utf-8").encode())

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hsiscale.config import load_mapping, suggest
 from hsiscale.errors import InputError
-from hsiscale.models import NETWORKS
+from hsiscale.models import NETWORKS, source_checksum
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,11 @@ class Recipe:
     spectra: str
     projection: str | None
     settings: Mapping[str, Any]
+    # Runs are named by their recipe. Without this, an edited network would get the old one's.
+    source: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "source", source_checksum(self.network))
 
     def __getitem__(self, key: str) -> Any:
         return self.settings[key]
@@ -98,7 +103,7 @@ RECIPES = {
             schedule="cycles",
             spectra="noise-adjusted",
             projection=None,
-            settings={"steps": None, "batch_size": 4, "learning_rate": 4e-3},
+            settings={"steps": None, "batch_size": 4, "learning_rate": 8e-3},
         ),
         _paper_variant("pca-fusion", "pca", spectral=True),
         _paper_variant("lsp-fusion", "lsp", spectral=True),
