@@ -87,6 +87,7 @@ def test_two_nodes_share_a_scene_and_one_may_die(cluster, link, s3, farm, tmp_pa
         "segment", f"{s3}/scene.hdr", "--model", model, "--tile", 96, "--out", f"{s3}/r"
     )
     assert (ran.returncode, "Traceback" in ran.stdout) == (0, False), ran.stdout
+    assert "(raylet)" not in ran.stdout, ran.stdout
     assert tiles == {WORKERS[0]: 22, WORKERS[1]: 3}
     alone = hsiscale.segment(source, farm.model, tmp_path / "alone")
     assert_same_map(download(f"{s3}/r", tmp_path / "r"), alone)

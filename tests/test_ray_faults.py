@@ -49,7 +49,7 @@ def test_many_small_maps_share_warm_workers(engine, on_device):
 
 
 @pytest.mark.parametrize("deaths", [1, 99])
-def test_a_crash_is_retried_but_not_for_ever(engine, tmp_path, deaths):
+def test_a_crash_is_retried_quietly_but_not_for_ever(engine, tmp_path, deaths, capfd):
     def crash(item):
         if item == 3 and len(list(tmp_path.iterdir())) < deaths:
             (tmp_path / str(os.getpid())).touch()
@@ -62,6 +62,7 @@ def test_a_crash_is_retried_but_not_for_ever(engine, tmp_path, deaths):
         with pytest.raises(HsiscaleError, match="Task 4 killed its worker 3 times"):
             list(engine.map(crash, range(20)))
         assert len(list(tmp_path.iterdir())) == 3
+    assert tuple(capfd.readouterr()) == ("", "")
 
 
 def test_a_stuck_task_is_ended_and_the_next_map_runs(engine, tmp_path, monkeypatch):

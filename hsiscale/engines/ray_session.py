@@ -23,11 +23,11 @@ import psutil
 
 from hsiscale.engines.base import usable_cores
 from hsiscale.errors import HsiscaleError, InputError
-from hsiscale.progress import log
+from hsiscale.progress import UNSHOWN, log
 
 # Only descriptors pass through Ray's object store.
 _OBJECT_STORE_BYTES = 200 * 2**20
-_QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
+_QUIET = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 # Else a thread that outlives the session would start a Ray of its own, with unsafe defaults.
 _NO_AUTO_CONNECT = {"RAY_ENABLE_AUTO_CONNECT": "0"}
 # Ray waits 7 minutes for a task on a node that vanished without a word. Its servers refuse to be
@@ -55,7 +55,7 @@ def private_ray_environment() -> dict[str, str]:
 
 def home_that_stops_probing(folder: Path) -> dict[str, str]:
     """Settings that make `folder` the home. Ray probes unless it finds this file in the home."""
-    (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+    (folder / "ray_bootstrap_config.yaml").write_text("{}\n", encoding="utf-8")
     user_packages = site.getuserbase()
     return {"HOME": str(folder), "USERPROFILE": str(folder), "PYTHONUSERBASE": user_packages}
 
@@ -77,17 +77,28 @@ def ray_session() -> Iterator[None]:
             os.environ.setdefault(name, value)
         import ray
 
-        try:
-            ray.init(**_QUIET)  # type: ignore[arg-type]
-        except ConnectionError as error:
-            raise InputError(
-                f"No Ray cluster answers at RAY_ADDRESS={os.environ['RAY_ADDRESS']} ({error}). "
-                "Start it, or use --engine local."
-            ) from None
-        try:
-            yield
-        finally:
-            ray.shutdown()
+        with _rays_notices_unshown():
+            try:
+                ray.init(**_QUIET)  # type: ignore[arg-type]
+            except ConnectionError as error:
+                raise InputError(
+                    f"No Ray cluster answers at RAY_ADDRESS={os.environ['RAY_ADDRESS']} ({error}). "
+                    "Start it, or use --engine local."
+                ) from None
+            try:
+                yield
+            finally:
+                ray.shutdown()
+
+
+def _rays_notices_unshown() -> contextlib.AbstractContextManager[Any]:
+    """Whatever its settings, Ray prints each lost worker or node among the results, at length."""
+
+    def save(notice: dict[str, Any], ignore_prefix: bool) -> None:
+        log.info("Ray: %s", " ".join(notice["lines"]), extra=UNSHOWN)
+
+    # With `create`, a Ray that has renamed this is only noisier.
+    return mock.patch("ray._private.worker.print_to_stdstream", save, create=True)
 
 
 @contextlib.contextmanager
@@ -99,6 +110,7 @@ def _embedded() -> Iterator[None]:
         from ray._private import ray_constants
         from ray._private.node import Node
 
+        stack.enter_context(_rays_notices_unshown())
         # Ray read this when it was imported, which the calling program may have done earlier.
         stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         # The name is short because Ray's sockets lie in here, and their paths have a limit.
