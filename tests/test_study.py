@@ -209,6 +209,22 @@ def test_a_killed_study_takes_its_run_with_it_and_continues(plot, tmp_path, cli)
     assert "held-out blocks" in page(tmp_path / "s")
 
 
+def test_a_long_run_never_takes_up_the_patches_of_one_too_short_for_hints(
+    plot, tmp_path, monkeypatch
+):
+    folders = []
+
+    def stop(engine, ground, recipe, folder):
+        folders.append(folder)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(workflow, "prepare", stop)
+    for steps in (4, 5, 2000):
+        with pytest.raises(KeyboardInterrupt):
+            plot.study(tmp_path / "s", "default", settings={"steps": steps})
+    assert folders[0] == folders[1] != folders[2]
+
+
 def test_an_edited_network_never_gets_the_old_ones_results(
     plot, tmp_path, monkeypatch, in_this_process
 ):

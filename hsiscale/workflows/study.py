@@ -121,7 +121,8 @@ def _shared_patches(
     stores: dict[tuple[Any, ...], Prepared] = {}
     prepared = {}
     for label, recipe in sorted(recipes.items(), key=lambda each: each[1].projection is None):
-        spectra = recipe.spectra, SCHEDULES[recipe.schedule].margin
+        schedule = SCHEDULES[recipe.schedule]
+        spectra = recipe.spectra, schedule.margin, schedule.takes_hints(recipe)
         key = spectra, recipe.projection, recipe.projection and recipe["components"]
         if recipe.projection is None:
             key = next((each for each in stores if each[0] == spectra), key)
