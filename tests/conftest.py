@@ -7,6 +7,9 @@ from typing import NamedTuple
 import pytest
 from hypothesis import HealthCheck, settings
 
+# Threads that spin while they wait make training many times slower on cores that are shared.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -20,6 +20,7 @@ from hsiscale.analysis.accessor import Accessor
 from hsiscale.cli import COMMANDS, build_parser, command_parser
 from hsiscale.location import Location
 from hsiscale.training.recipes import RECIPES, SETTINGS, recipe_from_yaml
+from hsiscale.training.schedules import CycleSchedule
 from hsiscale.workflows.nightly.settings import Settings, SiteSettings
 from tests.conftest import REPOSITORY
 from tests.example_archive import make_example
@@ -123,8 +124,8 @@ def briefly(arguments):
     if arguments[0] == "study":
         # test_study.py runs every row. The transformer alone takes as long as all these pages.
         rows = [] if "--recipes" in arguments else ["--recipes=pca-fusion,svm"]
-        short = ["--set=steps=2", "--set=epochs=1", "--set=depth=1", "--repeats=1", "--workers=1"]
-        return [each for each in arguments if "transunet" not in each] + rows + short
+        short = ["--set=steps=2", "--set=epochs=1", "--repeats=1", "--workers=1"]
+        return [each for each in arguments if each != "hsi-transunet"] + rows + short
     if arguments[0] == "train":
         return [*arguments, "--set=epochs=1" if "--recipe" in arguments else "--set=steps=2"]
     return arguments
@@ -158,6 +159,7 @@ def use_yaml(text):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch, cli, request):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(CycleSchedule, "statistics_batches", 1)
     if page.name in WITH_ARCHIVE:
         shutil.copytree(request.getfixturevalue("archive"), tmp_path, dirs_exist_ok=True)
     names, bucket = {}, BUCKET
