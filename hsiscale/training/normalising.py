@@ -20,6 +20,8 @@ _COMPONENTS = 32
 _NOISE_FLOOR = 0.004
 # Sensor noise, and the smooth changes of light that vary within a flight, to train against.
 _TRAINED_NOISE, _TRAINED_LIGHT = 0.015, 0.007
+# What aligning and resampling leave behind, in each band.
+_TRAINED_MISFIT = 0.0045
 _WILDEST_SHAPE = 20
 # The leading components keep their size as a group, because edges are judged by them.
 _FEW_LABELS, _MOST_RELEVANCE, _LEADING = 40, 100, 6
@@ -103,10 +105,9 @@ def disturbances(
     # A tilt, a bow, and the steep rise towards blue that haze and sky light have.
     gains = np.array([2 * along, np.cos(2 * np.pi * along) / 2, 2 * np.exp(-6 * along)])
     gains -= np.average(gains, axis=1, weights=np.abs(mean) + 1e-12)[:, None]
-    return Disturbances(
-        noise=np.linalg.qr(_TRAINED_NOISE * mean[:, None] * basis).R.astype(np.float32),
-        light=(_TRAINED_LIGHT * gains * mean @ basis).astype(np.float32),
-    )
+    rough = np.linalg.qr(mean[:, None] * basis).R
+    light = np.vstack([_TRAINED_LIGHT * gains * mean @ basis, _TRAINED_MISFIT * rough])
+    return Disturbances((_TRAINED_NOISE * rough).astype(np.float32), light.astype(np.float32))
 
 
 def fit_projection(
