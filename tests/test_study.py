@@ -225,19 +225,20 @@ def test_a_long_run_never_takes_up_the_patches_of_one_too_short_for_hints(
     assert folders[0] == folders[1] != folders[2]
 
 
-def test_an_edited_network_never_gets_the_old_ones_results(
-    plot, tmp_path, monkeypatch, in_this_process
-):
-    commands = (
-        lambda: plot.study(tmp_path / "s", "spectral"),
-        lambda: hsiscale.train(plot.cube, tmp_path / "m", recipe="spectral", settings="epochs=1"),
-    )
-    for command in commands * 2:
-        command()
-    monkeypatch.setattr("hsiscale.training.recipes.source_checksum", lambda name: 0)
-    for command in commands:
-        with pytest.raises(hsiscale.InputError, match="--overwrite"):
-            command()
+def test_a_stopped_study_runs_an_edited_network_again(plot, tmp_path, monkeypatch):
+    ran = []
+
+    def run(task, log_level):
+        if task.func.row.name == "svm":
+            raise KeyboardInterrupt
+        ran.append(task())
+
+    monkeypatch.setattr(workflow, "in_own_process", run)
+    for checksum, runs in ((1, 1), (1, 1), (2, 2)):
+        monkeypatch.setattr("hsiscale.training.recipes.source_checksum", lambda _, c=checksum: c)
+        with pytest.raises(KeyboardInterrupt):
+            plot.study(tmp_path / "s", "spatial-pca svm")
+        assert len(ran) == runs
 
 
 def test_a_study_in_a_bucket_resumes_and_equals_one_on_a_disk(plot, tmp_path, s3, monkeypatch):
