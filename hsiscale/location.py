@@ -120,6 +120,10 @@ class Location:
 
     def holds(self, other: "Location") -> bool:
         """Whether `other` is this place or lies inside it, by whatever links either is named."""
+        if self.is_local and other.is_local and self.exists():
+            # Some disks take a name in any case, or with its accents composed otherwise.
+            inner = other.resolved().path
+            return any(up.exists() and up.samefile(self.url) for up in (inner, *inner.parents))
         return f"{other.resolved()}/".startswith(f"{self.resolved().url.rstrip('/')}/")
 
     def is_file(self) -> bool:
@@ -166,7 +170,11 @@ class Location:
 
     def read(self) -> memoryview:
         with explained(self.url):
-            return memoryview(obstore.get(self.store, self.key).bytes())
+            if not self.is_local:
+                return memoryview(obstore.get(self.store, self.key).bytes())
+            # obstore would read on another thread, into memory that is new each time.
+            with io.FileIO(self.url) as file:
+                return memoryview(file.readall())
 
     def read_ranges(self, starts: Sequence[int], length: int) -> list[memoryview]:
         """`length` bytes from each of `starts`."""
@@ -176,11 +184,7 @@ class Location:
         return [memoryview(part) for part in parts]
 
     def read_json(self) -> Any:
-        if not self.is_local:
-            return json.loads(bytes(self.read()))
-        # For thousands of small records, obstore and `Path` would take most of the time.
-        with explained(self.url), io.FileIO(self.url) as file:
-            return json.loads(file.readall())
+        return json.loads(bytes(self.read()))
 
     def open(self) -> BinaryIO:
         """A seekable binary file, for libraries that do their own reading."""

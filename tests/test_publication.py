@@ -181,3 +181,19 @@ def test_a_draft_is_continued_only_by_the_version_that_began_it(tmp_path, monkey
         return found
 
     assert [found_by(each) for each in ("1", "1", "2")] == [False, True, False]
+
+
+def test_what_desktops_leave_in_an_output_does_not_protect_it(farm, tmp_path):
+    cube = Path(hsiscale.ingest(farm.header, tmp_path / "c"))
+    for name in (".DS_Store", "._zarr.json", "Thumbs.db"):
+        (cube / name).write_bytes(b"\0")
+    hsiscale.ingest(farm.header, cube, labels=farm.labels, overwrite=True)
+    assert "label" in xr.open_zarr(cube)
+
+
+def test_one_file_under_two_names_is_the_same_place(tmp_path):
+    """A hard link stands in for a disk that ignores case."""
+    (tmp_path / "Flight").touch()
+    (tmp_path / "again").hardlink_to(tmp_path / "Flight")
+    assert Location.of(tmp_path / "Flight").holds(Location.of(tmp_path / "again"))
+    assert not Location.of(tmp_path / "Flight").holds(Location.of(tmp_path))

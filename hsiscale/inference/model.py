@@ -1,6 +1,7 @@
 """A trained model: all that segmenting needs, and all that is known about it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ class Model:
     training: dict[str, Any]
     fingerprint: str = ""
 
-    @property
+    @cached_property
     def to_features(self) -> Normaliser:
         """From physical values on the model's bands to the output of the network's front."""
         return through_front(self.normaliser, self.network)

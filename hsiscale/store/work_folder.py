@@ -17,7 +17,8 @@ DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 def contents(folder: Location) -> list[Location]:
-    found = (each for each in folder.children() if each.name not in DESKTOP_LITTER)
+    # On a foreign disk, macOS keeps each file's attributes in `._name`.
+    found = (f for f in folder.children() if f.name not in DESKTOP_LITTER and f.name[:2] != "._")
     # Some S3 servers list a folder for a while after its last file has gone.
     return [each for each in found if folder.is_local or each.exists()]
 
