@@ -2,7 +2,8 @@
 
     python -m benchmarks.baselines [--jasper JasperRidge2_R198.mat]
 
-Every labelled pixel that is not drawn for training is scored. One seed each.
+Every labelled pixel that is not drawn for training is scored. Each figure is the mean of three
+draws of labels.
 """
 
 import argparse
@@ -22,6 +23,8 @@ from sklearn.svm import SVC
 from benchmarks.accuracy import CENTRES, TRUTH, VALUES, mapped, overall, train
 from benchmarks.timing import print_table
 from hsiscale.progress import log
+
+_DRAWS = 3
 
 
 def small_objects(random, side=96):
@@ -48,12 +51,18 @@ def jasper_ridge(path):
     return spectra.reshape(100, 100, -1), np.linspace(400, 2500, 198), truth.reshape(100, 100)
 
 
-def errors(folder, values, centres, truth, per_class):
-    random, labels = np.random.default_rng(0), np.zeros_like(truth)
+def bright_and_dark(values):
+    """The same scene, model-labelled by six clusters that differ mainly in brightness."""
+    spectra = np.sqrt(values.reshape(-1, values.shape[-1]))
+    return KMeans(6, n_init=1, random_state=0).fit_predict(spectra).reshape(values.shape[:2]) + 1
+
+
+def errors(folder, values, centres, truth, per_class, seed):
+    random, labels = np.random.default_rng(seed), np.zeros_like(truth)
     for each in np.unique(truth[truth > 0]):
         labels.flat[random.choice(np.flatnonzero(truth == each), per_class, replace=False)] = each
     test = np.where(labels > 0, 0, truth)
-    model = train(folder, labels, 0, values, centres)
+    model = train(folder, labels, seed, values, centres)
     shares = [100 - overall(mapped(folder, model, values, centres), test)]
     for other in (
         make_pipeline(StandardScaler(), SVC(C=100)),
@@ -61,7 +70,23 @@ def errors(folder, values, centres, truth, per_class):
     ):
         other.fit(values[labels > 0], labels[labels > 0])
         shares.append(100 - 100 * other.score(values[test > 0], test[test > 0]))
-    return [f"{share:.1f}" for share in shares]
+    return shares
+
+
+def cases(jasper):
+    yield "Indian Pines", (VALUES, CENTRES, TRUTH), 5
+    yield "simulated objects of about 4 pixels", small_objects(np.random.default_rng(0)), 50
+    if jasper:
+        values, centres, materials = jasper_ridge(jasper)
+        for name, truth in {"materials": materials, "clusters": bright_and_dark(values)}.items():
+            for count in (30, 5):
+                yield f"Jasper Ridge, {name}", (values, centres, truth), count
+
+
+def rows(folder, jasper):
+    for name, scene, count in cases(jasper):
+        shares = np.mean([errors(folder, *scene, count, seed) for seed in range(_DRAWS)], axis=0)
+        yield name, count, *(f"{share:.1f}" for share in shares)
 
 
 def main():
@@ -69,16 +94,9 @@ def main():
     parser.add_argument("--jasper", type=Path)
     jasper = parser.parse_args().jasper
     log.setLevel(logging.ERROR)
-    cases = [
-        ("Indian Pines", (VALUES, CENTRES, TRUTH), 5),
-        ("simulated objects of about 4 pixels", small_objects(np.random.default_rng(0)), 50),
-        *(("Jasper Ridge, model-labelled", jasper_ridge(jasper), n) for n in (30, 5) if jasper),
-    ]
+    headings = ["% of pixels wrong", "labels a class", "`default`", "SVM", "random forest"]
     with tempfile.TemporaryDirectory() as scratch:
-        rows = [
-            [name, count, *errors(Path(scratch), *scene, count)] for name, scene, count in cases
-        ]
-    print_table(["% of pixels wrong", "labels a class", "`default`", "SVM", "random forest"], rows)
+        print_table(headings, rows(Path(scratch), jasper))
 
 
 if __name__ == "__main__":
