@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Quantity = Literal["reflectance", "radiance", "counts"]
+# GIS programs fill with float32's extreme, and don't always declare it. Sums of those overflow.
+_BEYOND_MEASURE = np.float32(1e30)
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,11 @@ class Bands:
         return np.concatenate([stored[..., after + 1 : before] for after, before in runs], axis=-1)
 
     def filled(self, stored: NDArray[Any]) -> NDArray[np.bool_]:
-        """Which single values are not finite, or are the declared fill.
+        """Which single values are not a number, beyond any measurement, or the declared fill.
 
         A zero never is, even if declared: dark ground reads zero in some bands.
         """
-        filled = ~np.isfinite(stored)
+        filled = ~((stored > -_BEYOND_MEASURE) & (stored < _BEYOND_MEASURE))
         if self.fill is not None:
             filled |= stored == self.fill
         return filled
@@ -75,8 +77,8 @@ class Bands:
         if values.size == 0 or (self.fill is None and values.dtype.kind != "f"):
             return False
         low, high = values.min(), values.max()
-        finite = np.isfinite(low) and np.isfinite(high)
-        return not finite or (self.fill is not None and bool(low <= self.fill <= high))
+        ordinary = low > -_BEYOND_MEASURE and high < _BEYOND_MEASURE
+        return not ordinary or (self.fill is not None and bool(low <= self.fill <= high))
 
     @cached_property
     def fill(self) -> np.generic | None:

@@ -76,7 +76,13 @@ def test_a_cube_that_xarray_sliced_and_saved_is_mapped_in_its_new_place(farm, tm
 
 @pytest.mark.parametrize(
     ("dtype", "fill", "declared"),
-    [("int16", 0, None), ("int16", -9999, -9999), ("float32", np.nan, None), ("float32", 0, 0)],
+    [
+        ("int16", 0, None),
+        ("int16", -9999, -9999),
+        ("float32", np.nan, None),
+        ("float32", 0, 0),
+        ("float32", -3.4e38, None),
+    ],
 )
 def test_fill_is_no_data_and_changes_no_other_ground(farm, tmp_path, dtype, fill, declared):
     values = farm.values.astype(dtype)
