@@ -77,6 +77,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A pipe on Windows has a code page that lacks κ, and most of the world's class names.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Where cores are shared, torch's threads would spin away the time that the others need.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     arguments = vars(build_parser().parse_args(argv))
     if threading.current_thread() is threading.main_thread():
         # A scheduler's stop then cleans up as Ctrl-C does.

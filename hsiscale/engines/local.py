@@ -1,7 +1,9 @@
 """The engine that runs in this process, on a pool of threads."""
 
 import contextlib
+import os
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import cached_property
@@ -9,6 +11,9 @@ from itertools import islice
 
 from hsiscale.engines.base import Item, Outcome, one_blas_thread, usable_cores
 from hsiscale.errors import PlacementError
+
+# By process and size: a forked process inherits the pools, but not their threads.
+_idle_pools: dict[tuple[int, int], list[ThreadPoolExecutor]] = defaultdict(list)
 
 
 class LocalEngine:
@@ -39,23 +44,37 @@ class LocalEngine:
     ) -> Iterator[Outcome]:
         waiting = iter(items)
         running: set[Future[Outcome]] = set()
-        with _threads_per_task(1), ThreadPoolExecutor(self.workers) as pool:
+        with _threads_per_task(1), _lent_pool(self.workers) as pool:
             try:
                 while True:
                     # A short queue keeps memory flat for any number of items.
                     room = 2 * self.workers - len(running)
-                    running |= {pool.submit(task, item) for item in islice(waiting, room)}
+                    running.update(pool.submit(task, item) for item in islice(waiting, room))
                     if not running:
                         return
                     done, running = wait(running, return_when=FIRST_COMPLETED)
                     for future in done:
                         yield future.result()
             finally:
-                pool.shutdown(cancel_futures=True)
+                wait([future for future in running if not future.cancel()])
 
     def run_training(self, loop: Callable[[], None]) -> None:
         with _threads_per_task(self.workers):
             loop()
+
+
+@contextlib.contextmanager
+def _lent_pool(size: int) -> Iterator[ThreadPoolExecutor]:
+    """Each thread keeps the memory that it has used, so new ones for each job would add to it."""
+    idle = _idle_pools[os.getpid(), size]
+    try:
+        pool = idle.pop()
+    except IndexError:
+        pool = ThreadPoolExecutor(size)
+    try:
+        yield pool
+    finally:
+        idle.append(pool)
 
 
 @contextlib.contextmanager

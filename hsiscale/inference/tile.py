@@ -81,7 +81,8 @@ class TileSegmenter:
             bottom, top, done = end, end - 2 * halo, done + core.height
             if bottom < area.bottom:
                 carried = slice(held.height - 2 * halo, held.height)
-                features[: 2 * halo] = features[carried].clone()
+                overlaps = carried.start < 2 * halo
+                features[: 2 * halo] = features[carried].clone() if overlaps else features[carried]
                 measured[: 2 * halo] = measured[carried]
 
     def _classify(

@@ -73,21 +73,25 @@ class LightNetwork(Network):
         return self._filtered(self._guide(_cell_means(features)[0]))
 
     def context(self, features: Tensor, gabor: Tensor | None = None) -> _Cells:
-        means, present = _cell_means(features)
-        guide = self._guide(means)
-        gabor = self._filtered(guide) if gabor is None else gabor
-        means[..., : gabor.shape[-1]] = gabor
-        on_ground = GroundMask(present[:, None])
-        maps = on_ground(self.cell(channels_first(means)))
-        texture = self.texture_out(self.texture(on_ground(self.coarsen(maps))))
-        # Texture reaches one step beyond the edge, so an edge is enlarged just as no data is.
-        texture = interpolate(texture, scale_factor=2, mode="bilinear")[..., 2:-2, 2:-2]
-        maps = maps + texture
-        evidence = channels_last(self.spatial(maps))
-        guide = edge_aware.without(guide, present)
+        evidence, guide = self._cells_alone(features, gabor)
         for step, sharpness in zip(_SMOOTHING_STEPS, self._sharpness(), strict=False):
             evidence = edge_aware.smooth(evidence, guide, sharpness, step)
         return _Cells(evidence, edge_aware.with_border(guide))
+
+    def _cells_alone(self, features: Tensor, gabor: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Each step takes over the name `maps`, so that its input is freed while still in cache."""
+        maps, present = _cell_means(features)
+        guide = self._guide(maps)
+        gabor = self._filtered(guide) if gabor is None else gabor
+        maps[..., : gabor.shape[-1]] = gabor
+        on_ground = GroundMask(present[:, None])
+        maps = on_ground(self.cell(channels_first(maps)))
+        texture = self.texture_out(self.texture(on_ground(self.coarsen(maps))))
+        # Texture reaches one step beyond the edge, so an edge is enlarged just as no data is.
+        texture = interpolate(texture, scale_factor=2, mode="bilinear")[..., 2:-2, 2:-2]
+        maps = maps + texture if maps.requires_grad else maps.add_(texture)
+        del texture
+        return channels_last(self.spatial(maps)), edge_aware.without(guide, present)
 
     def head(self, features: Tensor, context: _Cells, window: Window) -> Tensor:
         pixels = features[:, *window.slices]

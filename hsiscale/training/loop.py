@@ -11,6 +11,7 @@ import psutil
 import torch
 from torch import Tensor
 
+from hsiscale.inference.allocator import keep_freed_memory
 from hsiscale.models import build_network
 from hsiscale.models.base import Network
 from hsiscale.training.checkpoint import Checkpoint, optimiser_tensors, restore_optimiser
@@ -64,6 +65,8 @@ class TrainingRun:
         schedule = SCHEDULES[self.recipe.schedule](
             self.recipe, self.patches, self.disturbances, self.seed, team
         )
+        torch.set_num_threads(schedule.useful_threads(torch.get_num_threads()))
+        keep_freed_memory()
         stepper = _Stepper(network, schedule, team)
         notes: dict[str, Any] = {
             "history": [],
@@ -76,7 +79,7 @@ class TrainingRun:
         last_saved = time.monotonic()
         while not schedule.state["finished"]:
             started = time.monotonic()
-            # Dropout then repeats itself after a resume.
+            # A network's dropout then repeats itself after a resume.
             seeds = np.random.SeedSequence([self.seed, schedule.state["done"], team.rank])
             torch.manual_seed(int(seeds.generate_state(1)[0]))
             figures, waited = stepper.run_round()

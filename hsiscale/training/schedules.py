@@ -58,6 +58,9 @@ class Schedule(ABC):
     def takes_hints(recipe: Recipe) -> bool:
         return False
 
+    def useful_threads(self, offered: int) -> int:
+        return offered
+
     @abstractmethod
     def optimiser(self, network: Network) -> torch.optim.Optimizer: ...
 
@@ -152,6 +155,10 @@ class CycleSchedule(Schedule):
     def takes_hints(recipe: Recipe) -> bool:
         """A shorter run would end sooner than its teacher could be fitted."""
         return recipe["steps"] is None or recipe["steps"] >= 200
+
+    def useful_threads(self, offered: int) -> int:
+        """Its steps are so small that more threads mostly wait, and on a busy machine, for long."""
+        return min(max(int(self.recipe["batch_size"]) // self.team.size // 4, 1), offered)
 
     @property
     def _judged_at(self) -> int:
