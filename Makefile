@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The version that is tested. Installed first, it lets a pip index with CPU builds supply one.
 TORCH ?= torch==2.13.0
+# The folder of the DASE split, for one table of `make bench`.
+SPLITS ?=
 
 .PHONY: setup demo test test-all lint bench
 
@@ -17,7 +19,7 @@ demo: setup
 	$(BIN)/hsiscale demo
 
 test: setup
-	$(BIN)/python -m pytest -m "not slow"
+	$(BIN)/python -m pytest -m "not slow" --numprocesses 2 --dist loadfile
 
 test-all: test
 	$(BIN)/python -m pytest -m slow
@@ -32,4 +34,6 @@ bench: setup
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.wide
 	$(BIN)/python -m benchmarks.answers
+	$(BIN)/python -m benchmarks.training $(SPLITS)
 	$(BIN)/python -m benchmarks.nights
+	$(BIN)/python -m benchmarks.buckets

@@ -19,6 +19,8 @@ from benchmarks.speed import decode, simulated_cube
 from benchmarks.timing import machine, measure, print_table
 from hsiscale.progress import log
 
+_JOBS = Path(__file__).parents[1] / "jobs"
+
 
 def python(*arguments):
     subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
@@ -34,23 +36,35 @@ def segment(source, model, tile=None):
     )
 
 
+def call(command, *arguments):
+    getattr(hsiscale, command)(*arguments)
+
+
 def start_up(small, model):
     torch = measure(python, "-c", "import torch").seconds
-    out = small.with_name("map")
-    for title, arguments in {
+    folder, header = small.parent, small.with_name("simulated.hdr")
+    result, labels = folder / "map", folder / "labels.npy"
+    segmenting = small, "--model", model, "--out", result, "--overwrite"
+    training = small, "--model", folder / "again", "--set", "steps=20", "--overwrite"
+    commands = {
         "`--help`": ["--help"],
         "`info` of a model": ["info", model],
-        "`segment` of 480×480 pixels": [
-            "segment",
-            small,
-            "--model",
-            model,
-            "--out",
-            out,
-            "--overwrite",
-        ],
-    }.items():
-        seconds = measure(python, "-m", "hsiscale", *arguments).seconds
+        "`info` of an ENVI file": ["info", header],
+        "`ingest`": ["ingest", header, folder / "again.zarr", "--overwrite"],
+        "`label`": ["label", folder / "again.zarr", labels],
+        "`train`, 20 steps": ["train", *training],
+        "`segment`": ["segment", *segmenting],
+        "`evaluate`": ["evaluate", result, "--labels", labels],
+        "`areas`": ["areas", result],
+        "`sample`": ["sample", result, folder / "points.gpkg", "--overwrite"],
+        "`export` .tif": ["export", result, folder / "map.tif", "--overwrite"],
+        "`report`": ["report", result, folder / "map.html", "--overwrite"],
+    }
+    runs = {title: (["-m", "hsiscale", *each], 3) for title, each in commands.items()}
+    for name, arguments in {"segment": segmenting, "train": training}.items():
+        runs[f"`jobs/{name}.py`, starting its own Ray"] = [_JOBS / f"{name}.py", *arguments], 1
+    for title, (arguments, repeats) in runs.items():
+        seconds = measure(python, *arguments, repeats=repeats).seconds
         yield title, seconds, f"{seconds / torch:.2f} × importing torch", None
 
 
@@ -65,9 +79,10 @@ def flights(folder, small, model, many_classes):
             "interleave": "bsq",
         },
         "a 4608×384 strip, half no data": {"height": 4608, "width": 384, "swath_share": 0.5},
+        "1152×1536, all but a sliver no data": {**usual, "swath_share": 0.01},
     }.items():
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            source, _ = write_flight(scratch, **shape)
+            source, labels = write_flight(scratch, **shape)
             cube, warm = source.with_name("cube.zarr"), (small, model)
             timed = {f"{title}: `ingest`": measure(ingest, source)}
             least = measure(decode, cube).seconds
@@ -82,6 +97,9 @@ def flights(folder, small, model, many_classes):
                 }
             for name, arguments in cases.items():
                 timed[f"– {name}"] = measure(segment, *arguments, warm_up=warm, repeats=2)
+            if shape is usual:
+                timed["– `label`"] = measure(call, "label", cube, labels)
+                timed["– `evaluate`"] = measure(call, "evaluate", source.with_name("map"), labels)
             for name, each in timed.items():
                 yield name, each.seconds, f"{each.seconds / least:.1f} × decoding", each.peak_mib
 
@@ -93,8 +111,8 @@ def main():
         small = simulated_cube(folder / "small", 480, 480, labelled=True)
         model = hsiscale.train(small, folder / "model", settings={"steps": 20})
         np.save(folder / "many.npy", np.indices((480, 480))[0] // 8 + 1)
-        hsiscale.label(small, folder / "many.npy")
-        many_classes = hsiscale.train(small, folder / "many", settings={"steps": 20})
+        relabelled = hsiscale.ingest(small, folder / "many.zarr", labels=folder / "many.npy")
+        many_classes = hsiscale.train(relabelled, folder / "many", settings={"steps": 20})
         rows = [*start_up(small, model), *flights(folder, small, model, many_classes)]
     print(f"On {machine()}\n")
     print_table(

@@ -66,6 +66,8 @@ class Bands:
     def measured(self, good_values: NDArray[Any]) -> NDArray[np.bool_]:
         """Which pixels hold data: no good band is filled, and not all of them are zero."""
         measured = good_values[..., good_values.shape[-1] // 2] != 0
+        if not measured.any() and not good_values.view(f"u{good_values.itemsize}").max(initial=0):
+            return measured  # max is vectorised, and any is not
         if not measured.all():
             measured[~measured] = good_values[~measured].any(axis=-1)
         if self._may_hold_fill(good_values):

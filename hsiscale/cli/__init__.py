@@ -5,6 +5,8 @@ A command is a module here, with a docstring for its help, `EXAMPLE`, `add_argum
 """
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -73,12 +75,19 @@ def report_error(error: Exception) -> int:
     return 2 if isinstance(error, InputError) else 1
 
 
+def _tune_process() -> None:
+    # Where cores are shared, torch's threads would spin away the time that the others need.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # Searching torch's objects for garbage, while it loads and at exit, takes a third of a second.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A pipe on Windows has a code page that lacks κ, and most of the world's class names.
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Where cores are shared, torch's threads would spin away the time that the others need.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    _tune_process()
     arguments = vars(build_parser().parse_args(argv))
     if threading.current_thread() is threading.main_thread():
         # A scheduler's stop then cleans up as Ctrl-C does.

@@ -95,22 +95,35 @@ class TileSegmenter:
         result: TileMap,
     ) -> None:
         network, decide = self._placed
-        if not measured[core.within(held)].any():
+        core = _with_data(core, held, measured)
+        if not core.pixels:
             return
-        image = features[None, : held.height]
+        seen = core.grown(network.reach) & held
+        image = features[seen.within(held)].contiguous()[None]
         context = network.context(image)
         rows_at_once = network.head_rows if self._device == "cpu" else core.height
         for row in range(core.row, core.bottom, rows_at_once):
-            strip = Window(row, core.col, rows_at_once, core.width) & core
+            strip = _with_data(
+                Window(row, core.col, rows_at_once, core.width) & core, held, measured
+            )
+            if not strip.pixels:
+                continue
             kept = strip & tile
             present = measured[kept.within(held)]
-            if not present.any():
-                continue
-            local = Window(strip.row - held.row, strip.col - held.col, *strip.shape)
-            decided = decide(network.head(image, context, local)[0], features[local.slices])
+            local = Window(strip.row - seen.row, strip.col - seen.col, *strip.shape)
+            decided = decide(network.head(image, context, local)[0], image[0][local.slices])
             layers: list[NDArray[Any]] = [result.index, result.confidence, result.unfamiliar]
             for layer, values in zip(layers, decided, strict=True):
                 np.copyto(layer[kept.within(tile)], values[kept.within(strip)], "unsafe", present)
+
+
+def _with_data(window: Window, held: Window, measured: NDArray[np.bool_]) -> Window:
+    """The window without the patches at either side that hold no data."""
+    cols = np.flatnonzero(measured[window.within(held)].any(axis=0)).tolist()
+    if not cols:
+        return Window(window.row, window.col, 0, 0)
+    span = Window(window.row, window.col + cols[0], window.height, cols[-1] + 1 - cols[0])
+    return span.aligned(PATCH) & window
 
 
 def _load(
