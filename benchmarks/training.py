@@ -25,7 +25,7 @@ from hsiscale.store import workspace
 from hsiscale.store.model import read_card
 
 _SEEDS = 3
-_STEPS = 10, 20, 40, 80, 160
+_STEPS = 20, 30, 40, 50, 60, 80, 120, 160
 
 
 def race(folder, splits):

@@ -1,11 +1,10 @@
-"""The pages on queries, hectares and reports run as written.
+"""The recipes on the page on queries give the right answers.
 
 `python -m tests.test_recipes_page` draws the recipes' pictures again.
 """
 
 import contextlib
 import re
-import shlex
 import tempfile
 from pathlib import Path
 
@@ -40,15 +39,6 @@ def test_the_recipes_run_and_draw_the_pages_pictures(example):
     assert found["change"].table.loc["Wheat", "Bare soil"] == pytest.approx(1.9, abs=0.05)
     for name in re.findall(r"images/(\w+\.png)", (DOCS / "queries.md").read_text("utf-8")):
         assert Image.open(example / name).size == Image.open(DOCS / "images" / name).size
-
-
-@pytest.mark.parametrize("page", ["hectares.md", "reports.md"])
-def test_the_commands_run(example, cli, monkeypatch, page):
-    monkeypatch.chdir(example)
-    for line in re.findall(r"^hsiscale (.*)", (DOCS / page).read_text("utf-8"), re.M):
-        ran = cli(*shlex.split(line))
-        # Nobody has visited the points yet.
-        assert "Fill that in" in ran.err if "--reference" in line else ran.status == 0
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ class LightNetwork(Network):
     stride = 4
     # In cells: 2 for Gabor, 4 for the texture layers, 15 for smoothing and 1 for enlarging.
     reach = 44
-    block = 288, 768
+    block = 192, 1536
     head_rows = 16
 
     def __init__(self, inputs: int, classes: int) -> None:

@@ -16,6 +16,7 @@ from hsiscale.features.per_pixel import by_own_mean
 from hsiscale.training.kernel_ridge import Kernel, balanced_few, stack, unseen_scores
 
 SOFTENING = 2.0
+_MOST_LABELS = 600
 # Brightness must cut the cross-validated loss by this share, by this much for each label, and by
 # this many standard deviations of chance.
 _LEAST_SHARE, _LEAST_GAIN, _LEAST_CERTAINTY = 0.2, 0.03, 1.5
@@ -23,7 +24,7 @@ _LEAST_SHARE, _LEAST_GAIN, _LEAST_CERTAINTY = 0.2, 0.03, 1.5
 
 def choose_softening(spectra: NDArray[Any], labels: NDArray[Any], points: NDArray[Any]) -> float:
     """`spectra` are relative to their flight's level, and `points` are (cube, row, column)."""
-    few = balanced_few(labels)
+    few = balanced_few(labels, _MOST_LABELS)
     without, given = (
         _losses(by_own_mean(spectra[few], softening).clip(-50, 50), labels[few], points[few])
         for softening in (0, SOFTENING)

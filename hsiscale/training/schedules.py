@@ -226,7 +226,7 @@ class CycleSchedule(Schedule):
         state = self.state
         if self._round.stop == self._cycle.stop:
             # Running statistics lag behind the weights, and rest on only the last few batches.
-            batches = self._batches(range(min(self.statistics_batches, len(self._cycle))))
+            batches = self._batches(range(min(self.statistics_batches, len(self._cycle) // 4 + 1)))
             update_bn((draw().spectra for draw in batches), network, self.team.device)
         state["done"] = self._round.stop
         state["finished"] = state["done"] == self.length
