@@ -11,7 +11,6 @@ import logging
 import os
 import tempfile
 import time
-from collections import Counter
 
 import hsiscale
 from benchmarks.simulated import write_flight
@@ -70,7 +69,7 @@ def main(height, repeats):
             seconds = [
                 f"{core_seconds(each, repeats) / hectares:.2f}" for each in (on_disk[name], on_s3)
             ]
-            rows.append([name, *seconds, dict(Counter(method for method, _ in link.requests))])
+            rows.append([name, *seconds, len(link.requests)])
         print(f"{machine()}; {hectares:.2f} hectares")
         print_table(["step", "core s/ha on a disk", "on S3", "requests in all"], rows)
         hsiscale.export(disk / "map.zarr", disk / "map.tif")

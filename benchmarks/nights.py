@@ -19,7 +19,6 @@ import hsiscale
 from benchmarks.simulated import write_flight
 from benchmarks.timing import machine, measure, print_table
 from hsiscale.formats.scene import SceneOptions
-from hsiscale.grid import PATCH
 from hsiscale.location import Location
 from hsiscale.progress import log
 from hsiscale.store.archive import Archive
@@ -30,6 +29,8 @@ from hsiscale.workflows.strips import open_source
 
 SITES = 10
 SIDE = 192
+# Smaller tiles would be joined.
+TILE = 768
 
 
 def land(folder, header, count):
@@ -100,14 +101,14 @@ def plan_tiles(header, model_folder, tiles_a_side):
 
     source, model = open_source(header, SceneOptions()), read_model(Location.of(model_folder))
     (strip,) = source.strips
-    side, small = tiles_a_side * PATCH, strip.scene
+    side, small = tiles_a_side * TILE, strip.scene
     scene = replace(
         small,
         grid=replace(small.grid, height=side, width=side),
         read=lambda window: small.read(replace(window, row=0, col=0)),
     )
     source = replace(source, strips=[replace(strip, scene=scene)])
-    job = SegmentJob.plan(source, model, "model", PATCH, any_resolution=False)
+    job = SegmentJob.plan(source, model, "model", TILE, any_resolution=False)
     with tempfile.TemporaryDirectory() as scratch:
         job.run(DriverOnly(len(model.classes)), Draft(Location.of(scratch), job.fingerprint))
 

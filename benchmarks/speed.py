@@ -8,6 +8,7 @@ it first on a small scene.
 
 import argparse
 import logging
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -40,7 +41,10 @@ def read_with_zarr(cube):
 
 
 def ingest(cube):
-    hsiscale.ingest(cube.with_name("simulated.hdr"), cube.with_name("again.zarr"), overwrite=True)
+    shutil.rmtree(again := cube.with_name("again.zarr"), ignore_errors=True)
+    started = time.perf_counter()
+    hsiscale.ingest(cube.with_name("simulated.hdr"), again)
+    return time.perf_counter() - started
 
 
 def segment(cube, model, workers=None, engine="local"):
@@ -51,7 +55,7 @@ def segment(cube, model, workers=None, engine="local"):
 def segment_on_warm_ray(cube, model):
     with start_engine(Placement("ray")):
         times = []
-        for _ in range(4):
+        for _ in range(6):
             started = time.perf_counter()
             segment(cube, model, engine="ray")
             times.append(time.perf_counter() - started)
@@ -77,7 +81,7 @@ def rows_for(default, paper):
     """Each row's title, its work, the arguments after the cube, and its repeats."""
     return {
         "default": ("hsiscale, `default`", segment, [default], 5),
-        "one": ("the same, one worker", segment, [default, 1], 3),
+        "one": ("the same, one worker", segment, [default, 1], 5),
         "ray": ("the same, on a Ray that is already running", segment_on_warm_ray, [default], 1),
         "command": ("the same, as a whole command with start-up", segment_command, [default], 3),
         "paper": ("hsiscale, `pca-fusion`", segment, [paper], 2),
@@ -90,8 +94,8 @@ def rows_for(default, paper):
         ),
         "monai-default": ("MONAI, `default` network, 25% overlap", monai, [default, 0.25, True], 1),
         "decode": ("only decoding the chunks, with hsiscale's reader", decode, [], 5),
-        "zarr": ("only reading the cube, with zarr-python", read_with_zarr, [], 3),
-        "ingest": ("ingest from ENVI (BIL)", ingest, [], 3),
+        "zarr": ("only reading the cube, with zarr-python", read_with_zarr, [], 5),
+        "ingest": ("ingest from ENVI (BIL)", ingest, [], 5),
     }
 
 

@@ -63,7 +63,8 @@ class TileSegmenter:
         cores = column.aligned(network.stride)
         # A network treats no data as it does an edge, so nothing beyond the scene is worked on.
         area = cores.grown(halo) & scene.extent.aligned(network.stride)
-        shape = (min(network.block[0] + 2 * halo, area.height), area.width, scene.product.width)
+        band_rows = network.block[0] * self._times_narrower(area)
+        shape = (min(band_rows + 2 * halo, area.height), area.width, scene.product.width)
         features = torch.empty(shape, dtype=self._dtype, device=self._device)
         measured = np.empty(shape[:2], bool)
         top = bottom = area.row
@@ -85,6 +86,10 @@ class TileSegmenter:
                 features[: 2 * halo] = features[carried].clone() if overlaps else features[carried]
                 measured[: 2 * halo] = measured[carried]
 
+    def _times_narrower(self, window: Window) -> int:
+        """A window narrower than the network's block takes more rows at once."""
+        return max(self._network.block[1] // window.width, 1)
+
     def _classify(
         self,
         held: Window,
@@ -101,7 +106,8 @@ class TileSegmenter:
         seen = core.grown(network.reach) & held
         image = features[seen.within(held)].contiguous()[None]
         context = network.context(image)
-        rows_at_once = network.head_rows if self._device == "cpu" else core.height
+        in_cache = network.head_rows * self._times_narrower(held)
+        rows_at_once = in_cache if self._device == "cpu" else core.height
         for row in range(core.row, core.bottom, rows_at_once):
             strip = _with_data(
                 Window(row, core.col, rows_at_once, core.width) & core, held, measured
