@@ -32,6 +32,7 @@ lint: setup
 
 bench: setup
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.speed --height 7680 --width 4608 --only default,one
 	$(BIN)/python -m benchmarks.wide
 	$(BIN)/python -m benchmarks.answers
 	$(BIN)/python -m benchmarks.training $(SPLITS)
