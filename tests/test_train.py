@@ -2,6 +2,7 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from affine import Affine
@@ -16,7 +17,7 @@ import hsiscale
 from hsiscale.grid import Window
 from hsiscale.location import Location
 from hsiscale.store.cube import Cube
-from hsiscale.store.model import read_history, read_model
+from hsiscale.store.model import read_model
 from hsiscale.store.workspace import FolderJournal
 from hsiscale.training import loop
 from hsiscale.training.holdout import Ground, Role, choose_holdout
@@ -50,7 +51,7 @@ def test_a_model_folder_is_complete_and_inert(farm):
     assert [each["id"] for each in facts["classes"]] == sorted(IDS)
     assert facts["validation"]["oa"] > 0.97
     assert sum(each["pixels"] for each in facts["classes"]) == farm.truth.size
-    history = read_history(Location.of(farm.model))
+    history = pd.read_csv(farm.model / "history.csv").to_dict("records")
     assert history[-1]["steps"] == 100
     assert history[-1]["loss"] < history[0]["loss"]
 

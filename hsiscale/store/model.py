@@ -25,11 +25,6 @@ def read_card(location: Location) -> dict[str, Any]:
     return card
 
 
-def read_history(location: Location) -> list[dict[str, float]]:
-    rows = csv.DictReader(io.StringIO(bytes((location / HISTORY).read()).decode()))
-    return [{key: float(value) for key, value in row.items() if value} for row in rows]
-
-
 def write_model(
     location: Location, model: "Model", history: list[dict[str, Any]], made_from: str
 ) -> None:
