@@ -62,7 +62,7 @@ def wait_for(condition, process=None):
 
 def has_ended(process):
     with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
+        return process.status() in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
     return True
 
 
