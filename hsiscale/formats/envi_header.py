@@ -2,11 +2,11 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
+from hsiscale.config import composed
 from hsiscale.errors import InputError
 from hsiscale.formats.limits import MAX_HEADER_BYTES
 from hsiscale.formats.raw import reading
@@ -126,8 +126,8 @@ class Header:
 
 
 def folded(name: str) -> str:
-    """A file name as macOS compares it: Finder stores é as two characters, and people type one."""
-    return unicodedata.normalize("NFC", name).casefold()
+    """A file name as macOS compares it."""
+    return composed(name).casefold()
 
 
 def namesakes(location: Location) -> list[Location]:

@@ -18,7 +18,14 @@ from torch.optim.swa_utils import update_bn
 from hsiscale.models.base import Network, channels_last
 from hsiscale.training.crops import CROP, CropSampler, Disturbances
 from hsiscale.training.holdout import Role
-from hsiscale.training.patches import UNLABELLED, Batch, PatchSet, mirrored, whole_patches
+from hsiscale.training.patches import (
+    HINTED_ROLES,
+    UNLABELLED,
+    Batch,
+    PatchSet,
+    mirrored,
+    whole_patches,
+)
 from hsiscale.training.recipes import Recipe
 from hsiscale.training.team import Team
 from hsiscale.training.validation import validate
@@ -138,7 +145,8 @@ class PlateauSchedule(Schedule):
 class CycleSchedule(Schedule):
     """The default's: a cycle without the held-out ground, which is then judged, and one on all."""
 
-    unit, margin, final_roles = "steps", CROP // 2, (Role.TRAIN, Role.VALIDATION, Role.GAP)
+    unit, margin = "steps", CROP // 2
+    first_roles, final_roles = HINTED_ROLES
     first_share, warm_up, steps_per_round = 0.45, 0.15, 50
     smoothing, weight_decay, statistics_batches = 0.05, 0.05, 24
 
@@ -186,7 +194,7 @@ class CycleSchedule(Schedule):
 
     @property
     def _roles(self) -> tuple[Role, ...]:
-        return (Role.TRAIN,) if self.state["done"] < self._judged_at else self.final_roles
+        return self.first_roles if self.state["done"] < self._judged_at else self.final_roles
 
     def _batches(self, steps: range) -> Iterator[Callable[[], Batch]]:
         sampler = CropSampler(self.patches, self._roles, self.disturbances)

@@ -29,10 +29,8 @@ class Teachers:
     share: float
 
     def hints(self, patch: Patch, corner: tuple[int, int, int], seed: int) -> NDArray[np.int16]:
-        pixels, random = (
-            Pixels.of(torch.from_numpy(patch.spectra), corner),
-            np.random.default_rng(seed),
-        )
+        pixels = Pixels.of(torch.from_numpy(patch.spectra), corner)
+        random = np.random.default_rng(seed)
         wanted = (patch.labels == UNLABELLED) & (random.random(patch.labels.shape) < self.share)
         return np.stack(
             [
@@ -52,14 +50,16 @@ def fit_teachers(
     outcomes = engine.map(_PoolFields(source, sample.points[needed]), range(count))
     found = dict(track(outcomes, "Pooling fields", count, "patches"))
     # The sample is in the order of the patches too.
-    labelled, unlabelled, roles = zip(*(found[index] for index in range(count)), strict=True)
-    if not any(map(len, roles)):
+    parts = list(zip(*(found[index] for index in range(count)), strict=True))
+    labelled, unlabelled = Pixels.joined(parts[0]), Pixels.joined(parts[1])
+    roles = np.concatenate(parts[2])
+    if not len(roles):
         return None
     teachers = [
         Teacher.fit(
-            Pixels.joined(labelled)[np.searchsorted(needed, rows)],
+            labelled[np.searchsorted(needed, rows)],
             sample.labels[rows],
-            Pixels.joined(unlabelled)[np.isin(np.concatenate(roles), allowed)],
+            unlabelled[np.isin(roles, allowed)],
             len(source.ground.classes),
             torch.from_numpy(to_bands),
         )
